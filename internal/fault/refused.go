@@ -1,0 +1,42 @@
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrRateLimited marks the reason of a refusal that HTTP answers with 429.
+var ErrRateLimited = errors.New("rate limit reached")
+
+// A RefusedError reports that a call was turned away: its function never ran.
+// It matches the refusing package's sentinel, and is never a timeout.
+type RefusedError struct {
+	Name string // the refuser's configured name
+
+	reason error
+	after  time.Duration
+}
+
+// Refuse returns a refusal by name that matches reason.
+func Refuse(name string, reason error, retryAfter time.Duration) *RefusedError {
+	return &RefusedError{Name: name, reason: reason, after: retryAfter}
+}
+
+// Error gives the reason and the refuser's name.
+func (e *RefusedError) Error() string {
+	reason := "refused"
+	if e.reason != nil {
+		reason = e.reason.Error()
+	}
+	if e.Name == "" {
+		return reason
+	}
+	return fmt.Sprintf("%s (%q)", reason, e.Name)
+}
+
+// Unwrap returns the reason, such as ErrFull or ErrClosed.
+func (e *RefusedError) Unwrap() error { return e.reason }
+
+// RetryAfter is how long the refuser expects to keep refusing: 0 if it cannot tell.
+func (e *RefusedError) RetryAfter() time.Duration { return e.after }
