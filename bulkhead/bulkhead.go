@@ -1,0 +1,254 @@
+package bulkhead
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynckit/asynckit/internal/drain"
+	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/list"
+	"github.com/asynckit/asynckit/internal/mono"
+)
+
+// Config sets up a [Bulkhead].
+type Config struct {
+	// Name appears in errors and Stats.
+	Name string
+	// Limit is the number of permits. It is required.
+	Limit int
+	// MaxWaiting is how many callers may wait for permits. The next is refused
+	// with ErrFull. Zero means 1024, and a negative value that nobody waits.
+	MaxWaiting int
+}
+
+// A Bulkhead hands out a limited number of permits. Waiters are served first
+// come, first served, and a newcomer never overtakes one, even if it asks for less.
+//
+// Releasing a permit happens before the acquisition that it makes room for.
+// A Bulkhead is made by [New], and is safe for concurrent use.
+type Bulkhead struct {
+	// The count of permits lives in one of two places. Normally it is in free,
+	// and acquiring or releasing is one compare-and-swap. While anyone holds
+	// the lock or waits, the bulkhead is closed or more than the limit are in
+	// use, free is locked and the count is in inUse. That sends every caller
+	// through the lock, so none overtakes a waiter or misses waking one.
+	free atomic.Int64
+
+	name               string
+	maxWaiting         int
+	errFull, errClosed error
+
+	mu       sync.Mutex // taken through lock and unlock, which move the count
+	limit    int
+	inUse    int
+	closed   bool
+	waiters  list.List[waiter]
+	closers  drain.Waiters
+	rejected uint64
+	waits    uint64
+	waitTime time.Duration
+}
+
+const (
+	locked  = -1 // in Bulkhead.free
+	forever = time.Duration(math.MaxInt64)
+)
+
+// New returns a bulkhead with all its permits free. It panics if cfg.Limit is below 1.
+func New(cfg Config) *Bulkhead {
+	mustBePositive("Config.Limit", cfg.Limit)
+	b := &Bulkhead{
+		name:       cfg.Name,
+		maxWaiting: queueSize(cfg.MaxWaiting),
+		errFull:    fault.Refuse(cfg.Name, ErrFull, 0),
+		errClosed:  fault.Refuse(cfg.Name, ErrClosed, 0),
+		limit:      cfg.Limit,
+	}
+	b.free.Store(int64(cfg.Limit))
+	return b
+}
+
+// Acquire takes one permit, and waits for it until ctx ends.
+//
+// After an error the caller holds nothing. The error is [ErrFull] if MaxWaiting
+// callers already wait, [ErrClosed] after Close, or the context's error. A
+// context that has ended gets no permit, even if one is free.
+func (b *Bulkhead) Acquire(ctx context.Context) (*Permit, error) {
+	// These wrappers are small enough to inline, which keeps the permit on the
+	// caller's stack.
+	return b.acquire(ctx, new(Permit), 1, forever)
+}
+
+// AcquireN is like [Bulkhead.Acquire] for n permits, all or none. More than the
+// limit is [ErrFull] at once. It panics if n is below 1.
+func (b *Bulkhead) AcquireN(ctx context.Context, n int) (*Permit, error) {
+	return b.acquire(ctx, new(Permit), n, forever)
+}
+
+// TryAcquire is like [Bulkhead.Acquire], but gives up with [ErrFull] after
+// timeout. With a timeout of zero or less it does not wait.
+func (b *Bulkhead) TryAcquire(ctx context.Context, timeout time.Duration) (*Permit, error) {
+	return b.acquire(ctx, new(Permit), 1, timeout)
+}
+
+// Do calls fn while holding a permit of b, for which it waits as
+// [Bulkhead.TryAcquire] does. Without a permit, fn does not run. The permit is
+// released however fn ends, and a panic goes on to the caller.
+func Do[T any](ctx context.Context, b *Bulkhead, wait time.Duration, fn func(context.Context) (T, error)) (T, error) {
+	if fn == nil {
+		panic("bulkhead: Do: fn is nil")
+	}
+	permit, err := b.TryAcquire(ctx, wait)
+	if err != nil {
+		var zero T
+		return zero, err
+	}
+	defer permit.Release()
+	return fn(ctx)
+}
+
+func (b *Bulkhead) acquire(ctx context.Context, p *Permit, n int, timeout time.Duration) (*Permit, error) {
+	if n < 1 {
+		mustBePositive("AcquireN: n", n)
+	}
+	if ctx.Err() != nil {
+		return nil, fault.ContextErr(ctx)
+	}
+	if !b.addFree(-int64(n)) {
+		if err := b.acquireSlow(ctx, n, timeout); err != nil {
+			return nil, err
+		}
+	}
+	p.from, p.n = b, n
+	return p, nil
+}
+
+// A Permit is the right to do one piece of work. It must not be copied.
+type Permit struct {
+	from     *Bulkhead
+	n        int
+	released atomic.Bool
+}
+
+// Release gives back all that the permit stands for. It may be called from any
+// goroutine. It does nothing the second time, or on a nil permit.
+func (p *Permit) Release() {
+	if p != nil && !p.released.Swap(true) {
+		p.from.release(p.n)
+	}
+}
+
+func (b *Bulkhead) release(n int) {
+	if !b.addFree(int64(n)) {
+		b.lock()
+		b.inUse -= n
+		b.unlock()
+	}
+}
+
+// addFree changes the count of free permits, if that can be done without the lock.
+func (b *Bulkhead) addFree(n int64) bool {
+	for {
+		free := b.free.Load()
+		if free == locked || free+n < 0 {
+			return false
+		}
+		if b.free.CompareAndSwap(free, free+n) {
+			return true
+		}
+	}
+}
+
+func (b *Bulkhead) lock() {
+	b.mu.Lock()
+	if b.free.Load() != locked {
+		b.inUse = b.limit - int(b.free.Swap(locked))
+	}
+}
+
+// unlock first serves whoever now can be served, so no change can forget to.
+func (b *Bulkhead) unlock() {
+	for w := b.waiters.Front(); w != nil && w.Value.n <= b.limit-b.inUse; w = b.waiters.Front() {
+		b.inUse += w.Value.n
+		b.settleLocked(w, nil)
+	}
+	if b.inUse == 0 {
+		b.closers.WakeLocked()
+	}
+	if b.waiters.Len() == 0 && !b.closed && b.inUse <= b.limit {
+		b.free.Store(int64(b.limit - b.inUse))
+	}
+	b.mu.Unlock()
+}
+
+// SetLimit changes the number of permits. Those that are held stay valid, even
+// above the new limit. Waiters that ask for more than it fail with [ErrFull].
+// It panics if n is below 1.
+func (b *Bulkhead) SetLimit(n int) {
+	mustBePositive("SetLimit: n", n)
+	b.lock()
+	defer b.unlock()
+	b.limit = n
+	for w := b.waiters.Front(); w != nil; {
+		next := w.Next()
+		if w.Value.n > n {
+			b.settleLocked(w, b.refuseLocked(b.tooMany(w.Value.n)))
+		}
+		w = next
+	}
+}
+
+// Close refuses waiters and later callers with [ErrClosed], then waits until
+// every permit is released. If ctx ends first, it returns an error that matches
+// ctx.Err() and counts the permits still held. It may be called many times.
+func (b *Bulkhead) Close(ctx context.Context) error {
+	b.lock()
+	b.closed = true
+	for w := b.waiters.Front(); w != nil; w = b.waiters.Front() {
+		b.settleLocked(w, b.refuseLocked(b.errClosed))
+	}
+	b.unlock()
+
+	what := "bulkhead"
+	if b.name != "" {
+		what = fmt.Sprintf("bulkhead %q", b.name)
+	}
+	// From here on the count stays in inUse, so the bare mutex will do.
+	_, err := b.closers.Wait(ctx, &b.mu, what, func() int { return b.inUse })
+	return err
+}
+
+// Stats is a snapshot of a [Bulkhead].
+type Stats struct {
+	Name       string
+	Limit      int
+	InUse      int           // permits held; above Limit only after it was lowered
+	Waiting    int           // callers that wait for permits
+	OldestWait time.Duration // how long the first of them has waited; 0 if none
+	Rejected   uint64        // calls refused with ErrFull or ErrClosed so far
+	Waits      uint64        // waits that have ended so far, in whatever way
+	WaitTime   time.Duration // the total length of those waits
+}
+
+// Stats returns the bulkhead's figures, all from one instant.
+func (b *Bulkhead) Stats() Stats {
+	b.lock()
+	defer b.unlock()
+	s := Stats{
+		Name:     b.name,
+		Limit:    b.limit,
+		InUse:    b.inUse,
+		Waiting:  b.waiters.Len(),
+		Rejected: b.rejected,
+		Waits:    b.waits,
+		WaitTime: b.waitTime,
+	}
+	if w := b.waiters.Front(); w != nil {
+		s.OldestWait = mono.Now() - w.Value.since
+	}
+	return s
+}

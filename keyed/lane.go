@@ -1,0 +1,133 @@
+package keyed
+
+import (
+	"github.com/asynckit/asynckit/internal/list"
+	tasks "github.com/asynckit/asynckit/internal/task"
+)
+
+// A lane is the state of one key. It exists while the key has an unfinished
+// task or a blocked submitter.
+//
+// A lane with tasks is either in the ready queue or has one task running, never
+// both, which is all that keeps a key in order. A running task counts in
+// unfinished, so its lane cannot be dropped and made again beside it.
+type lane[K comparable] struct {
+	key   K
+	hash  uint64
+	chain *lane[K] // in the table
+
+	queue      tasks.FIFO
+	unfinished int
+	nextTurn   *lane[K]
+	blocked    *blocked[K] // nil unless a submitter waits
+}
+
+// blocked holds the submitters that wait on one lane.
+type blocked[K comparable] struct {
+	waiters list.List[tasks.Waiter]
+	starved list.Node[*lane[K]] // in Executor.starved exactly while the lane is below PerKey
+}
+
+// fullLocked reports whether a task for l, which may be nil, has no room. New
+// room goes to waiters at once, so it is true whenever l has any.
+func (e *Executor[K]) fullLocked(l *lane[K]) bool {
+	return e.group.LenLocked() >= e.capacity || l != nil && l.unfinished >= e.perKey
+}
+
+func (e *Executor[K]) acceptLocked(l *lane[K], t *tasks.Task) {
+	e.group.AcceptLocked(t)
+	l.queue.Push(t)
+	if l.unfinished++; l.unfinished == 1 {
+		e.keys++
+		e.readyLocked(l)
+	}
+}
+
+func (e *Executor[K]) readyLocked(l *lane[K]) {
+	e.ready.push(l)
+	e.group.ReadyLocked()
+}
+
+func (e *Executor[K]) takeLocked() (*tasks.Task, any) {
+	l := e.ready.pop()
+	return l.queue.Pop(), l
+}
+
+// finishLocked ends a lane's turn, and hands on the room that its task took.
+func (e *Executor[K]) finishLocked(taken any) {
+	l := taken.(*lane[K])
+	if l.unfinished--; l.unfinished > 0 {
+		e.readyLocked(l)
+	} else {
+		e.keys--
+	}
+	if l.blocked != nil && l.unfinished == e.perKey-1 {
+		e.starved.PushBack(&l.blocked.starved)
+	}
+	e.dropIfUnusedLocked(l)
+
+	for e.starved.Len() > 0 && !e.fullLocked(nil) {
+		e.admitLocked(e.starved.Front().Value)
+	}
+}
+
+func (e *Executor[K]) dropIfUnusedLocked(l *lane[K]) {
+	if l.unfinished == 0 && l.blocked == nil {
+		e.lanes.remove(l)
+	}
+}
+
+// enqueueLocked makes t's submitter the last of l's waiters.
+func (e *Executor[K]) enqueueLocked(l *lane[K], t *tasks.Task) *tasks.Waiter {
+	if l.blocked == nil {
+		l.blocked = &blocked[K]{starved: list.Node[*lane[K]]{Value: l}}
+		if l.unfinished < e.perKey {
+			e.starved.PushBack(&l.blocked.starved)
+		}
+	}
+	n := new(list.Node[tasks.Waiter])
+	l.blocked.waiters.PushBack(n)
+	n.Value.Task = t
+	n.Value.Leave = func() {
+		if l.blocked.waiters.Remove(n); l.blocked.waiters.Len() == 0 {
+			e.starved.Remove(&l.blocked.starved)
+			l.blocked = nil
+			e.dropIfUnusedLocked(l)
+		}
+	}
+	return &n.Value
+}
+
+// admitLocked gives room to the first waiter of the first starved lane.
+func (e *Executor[K]) admitLocked(l *lane[K]) {
+	w := &l.blocked.waiters.Front().Value
+	if !w.Gone() {
+		e.acceptLocked(l, w.Task)
+		e.starved.Remove(&l.blocked.starved)
+		if l.unfinished < e.perKey {
+			e.starved.PushBack(&l.blocked.starved)
+		}
+	}
+	e.group.WakeLocked(w)
+}
+
+// turns is a queue of lanes.
+type turns[K comparable] struct{ head, tail *lane[K] }
+
+func (q *turns[K]) push(l *lane[K]) {
+	if q.head == nil {
+		q.head = l
+	} else {
+		q.tail.nextTurn = l
+	}
+	q.tail = l
+}
+
+func (q *turns[K]) pop() *lane[K] {
+	l := q.head
+	q.head, l.nextTurn = l.nextTurn, nil
+	if q.head == nil {
+		q.tail = nil
+	}
+	return l
+}
