@@ -1,0 +1,223 @@
+// Package admission keeps a service working when it is offered more than it can
+// do. A [Controller] finds how many requests the service can run at once, lets
+// that many in, queues a few, and refuses the rest, the least important first.
+//
+// Wrap a handler in [Controller.Middleware], or call [Controller.Admit] before
+// any other work. [WithPriority] marks the requests that matter most.
+package admission
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/asynckit/asynckit/internal/drain"
+	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/mono"
+)
+
+var (
+	// ErrOverloaded is the reason of every refusal by an open controller.
+	ErrOverloaded = errors.New("admission: overloaded")
+	// ErrClosed is the reason of a refusal after [Controller.Close].
+	ErrClosed = errors.New("admission: closed")
+
+	errRateLimited = fmt.Errorf("%w: %w", ErrOverloaded, fault.ErrRateLimited)
+)
+
+// A RefusedError reports that a request was not admitted. It matches
+// [ErrOverloaded] or [ErrClosed]. Its field Name is the controller's name, and
+// its method RetryAfter() time.Duration says when to try again: later, the
+// longer the queue is and the longer the overload has lasted.
+type RefusedError = fault.RefusedError
+
+// Config configures a [Controller]. The zero value suits most services.
+type Config struct {
+	// Name identifies the controller in errors and Stats.
+	Name string
+
+	// FixedLimit is how many requests may be in flight.
+	// If it is zero, the limit tunes itself.
+	FixedLimit int
+
+	// MaxQueue is how many requests may wait: 1024 if zero, none if negative.
+	MaxQueue int
+
+	// MaxWait is how long a request may wait: not at all if negative. If it is
+	// zero, a request waits for a second or ten latencies, whichever is longer,
+	// and once the queue has not been empty for that long, Low and Normal
+	// requests wait for about one latency.
+	MaxWait time.Duration
+
+	// Rate, if not nil, is asked once for each request, of any priority, before
+	// the limit is. A *rate.Limiter from golang.org/x/time/rate fits.
+	Rate interface{ Allow() bool }
+}
+
+// A Controller admits, queues or refuses requests. It is safe for concurrent
+// use, starts no goroutine, and holds a timer only for a request that waits.
+type Controller struct {
+	name string
+	rate interface{ Allow() bool }
+
+	mu       sync.Mutex
+	limiter  limiter
+	queue    queue // empty unless inFlight has reached the limit
+	inFlight int
+	closed   bool
+	closers  drain.Waiters
+	totals   Stats // only the counters
+}
+
+// New returns a controller. It panics if cfg.FixedLimit is negative.
+func New(cfg Config) *Controller {
+	if cfg.FixedLimit < 0 {
+		panic(fmt.Sprintf("admission: Config.FixedLimit must be at least 0, got %d", cfg.FixedLimit))
+	}
+	if cfg.MaxWait < 0 {
+		cfg.MaxQueue = -1
+	}
+	return &Controller{
+		name:    cfg.Name,
+		rate:    cfg.Rate,
+		limiter: newLimiter(cfg.FixedLimit),
+		queue:   queue{size: cmp.Or(cfg.MaxQueue, defaultQueue), maxWait: cfg.MaxWait},
+	}
+}
+
+// A Ticket is one request's place under the limit. The time for which it is held
+// is what the controller learns from, so release it when the work ends: neither
+// sooner nor later. A Ticket must not be copied.
+type Ticket struct {
+	c        *Controller
+	ctx      context.Context
+	start    time.Duration
+	released bool // guarded by c.mu
+}
+
+// Admit returns a ticket, at once if there is room and otherwise after a wait in
+// the queue, at the priority that ctx carries. The caller must release it.
+//
+// The error is a [*RefusedError], or ctx's if that has ended or ends during the
+// wait. After an error the request holds nothing and has left the queue.
+func (c *Controller) Admit(ctx context.Context) (*Ticket, error) {
+	// Admit is small enough to inline, so the ticket can live on the caller's stack.
+	return c.admit(ctx, &Ticket{c: c, ctx: ctx})
+}
+
+func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
+	if err := fault.ContextErr(ctx); err != nil {
+		return nil, err
+	}
+	allowed := c.rate == nil || c.rate.Allow()
+	t.start = mono.Now()
+
+	c.mu.Lock()
+	if allowed && !c.closed && c.inFlight < c.limiter.limit {
+		c.enterLocked(t.start)
+		c.mu.Unlock()
+		return t, nil
+	}
+	var err error
+	if c.closed {
+		err = c.refuseLocked(ErrClosed, 0)
+	} else if !allowed {
+		err = c.refuseLocked(errRateLimited, time.Second)
+	}
+	c.mu.Unlock()
+
+	if err == nil {
+		t.start, err = c.wait(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (c *Controller) enterLocked(now time.Duration) {
+	c.inFlight++
+	c.limiter.admitted(now)
+}
+
+func (c *Controller) refuseLocked(reason error, retryAfter time.Duration) error {
+	c.totals.Rejected++
+	return fault.Refuse(c.name, reason, retryAfter)
+}
+
+// Release ends the request and lets the next one in. Work that ends after the
+// deadline of its context counts as failed. Only the first call of Release or
+// Fail has an effect, from whichever goroutine; on a nil ticket neither has.
+func (t *Ticket) Release() { t.Fail(nil) }
+
+// Fail is Release for work that failed with err. A fast failure is no sign of
+// health and does not raise the limit; a slow one is a sign of overload. Fail(nil)
+// is Release, so the work's error can be passed as it is.
+func (t *Ticket) Fail(err error) {
+	if t == nil || t.c == nil {
+		return
+	}
+	ok := err == nil && t.ctx.Err() != context.DeadlineExceeded //nolint:errorlint // Err returns it bare
+	c, now := t.c, mono.Now()
+	c.mu.Lock()
+	if !t.released {
+		t.released = true
+		c.limiter.finished(t.start, now, ok, c.inFlight)
+		c.leaveLocked(now)
+	}
+	c.mu.Unlock()
+}
+
+func (c *Controller) leaveLocked(now time.Duration) {
+	c.inFlight--
+	c.dispatchLocked(now)
+	if c.inFlight == 0 {
+		c.closers.WakeLocked()
+	}
+}
+
+// Close refuses new and waiting requests with [ErrClosed], then waits until every
+// ticket is released. If ctx ends first, the error matches ctx.Err() and counts
+// the tickets still held. Close may be called again, and concurrently.
+func (c *Controller) Close(ctx context.Context) error {
+	c.mu.Lock()
+	c.closed = true
+	for now := mono.Now(); c.queue.len > 0; {
+		c.decideLocked(c.queue.next(false), now, c.refuseLocked(ErrClosed, 0))
+	}
+	c.mu.Unlock()
+
+	what := "admission"
+	if c.name != "" {
+		what = fmt.Sprintf("admission %q", c.name)
+	}
+	_, err := c.closers.Wait(ctx, &c.mu, what, func() int { return c.inFlight })
+	return err
+}
+
+// Stats is a snapshot of a [Controller].
+type Stats struct {
+	Name       string
+	Limit      int           // how many requests may be in flight now
+	InFlight   int           // tickets held; above Limit for a while after Limit falls
+	Waiting    int           // requests in the queue
+	OldestWait time.Duration // the age of the oldest of them; 0 if none
+	Latency    time.Duration // how long tickets have lately been held; 0 before the first success
+
+	Rejected uint64        // refusals, for any reason
+	Waits    uint64        // waits in the queue that have ended, in any way
+	WaitTime time.Duration // the sum of those waits
+}
+
+// Stats returns the controller's present state and its totals.
+func (c *Controller) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.totals
+	s.Name, s.Limit, s.InFlight, s.Latency = c.name, c.limiter.limit, c.inFlight, c.limiter.latency
+	s.Waiting, s.OldestWait = c.queue.len, c.queue.oldest(mono.Now())
+	return s
+}

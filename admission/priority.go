@@ -1,0 +1,29 @@
+package admission
+
+import "context"
+
+// A Priority says which requests to keep under overload. A higher one is served
+// first, and takes the place of a lower one in a full queue. It does not exempt
+// a request from the limit or from Config.Rate.
+type Priority int
+
+// The priorities. A request that has none is Normal.
+const (
+	Low Priority = iota - 1
+	Normal
+	High
+	Critical
+)
+
+type priorityKey struct{}
+
+// WithPriority returns a context whose request is admitted at priority p.
+// A value beyond Low or Critical counts as that one.
+func WithPriority(ctx context.Context, p Priority) context.Context {
+	return context.WithValue(ctx, priorityKey{}, min(max(p, Low), Critical))
+}
+
+func priorityOf(ctx context.Context) Priority {
+	p, _ := ctx.Value(priorityKey{}).(Priority)
+	return p
+}
