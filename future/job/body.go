@@ -1,0 +1,113 @@
+package job
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"unicode/utf8"
+)
+
+const jsonSpace = " \t\r\n"
+
+// readBody returns the whole body, whatever its Content-Type claims: curl calls
+// JSON a form unless told otherwise.
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
+	if r.ContentLength > limit {
+		return nil, tooLarge(limit)
+	}
+	if r.Body == nil {
+		return nil, nil
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, tooLarge(large.Limit)
+	}
+	if err != nil {
+		return nil, &Problem{Status: http.StatusBadRequest, Code: "incomplete_body", Detail: "The body could not be read to its end."}
+	}
+	if len(body) == 0 && (r.ContentLength > 0 || len(r.PostForm) > 0) {
+		// Going on would run the job with an empty input.
+		return nil, errors.New("job: the body was read before the handler got it, perhaps by FormValue")
+	}
+	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+}
+
+func tooLarge(limit int64) error {
+	return &Problem{Status: http.StatusRequestEntityTooLarge, Code: "body_too_large", Detail: fmt.Sprintf("The body is over %d bytes.", limit)}
+}
+
+// decode reads body into v and returns the JSON to store, which is {} for an
+// empty body. Its error is a [*Problem] that says where the body is wrong.
+func decode(body []byte, v any) ([]byte, error) {
+	if len(bytes.TrimLeft(body, jsonSpace)) == 0 {
+		if body = []byte("{}"); unmarshal(body, v) != nil {
+			return nil, badJSON("The body is empty.")
+		}
+		return body, nil
+	}
+	if !utf8.Valid(body) { // the decoder would silently replace such bytes
+		return nil, badJSON("The body is not UTF-8 at %s.", position(body, validPrefix(body)))
+	}
+	err := unmarshal(body, v)
+	if err == nil {
+		return body, nil
+	}
+
+	// Ask about syntax afresh: err may come from a field's UnmarshalJSON, and
+	// then neither its text nor its offset is the client's business.
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(body, new(json.RawMessage))); ok {
+		return nil, badJSON("Malformed JSON at %s: %v.", position(body, int(syntax.Offset)-1), syntax)
+	}
+	if p, _ := errors.AsType[*Problem](err); p != nil {
+		return nil, p
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		what := "the body"
+		if wrong.Field != "" {
+			what = fmt.Sprintf("field %q", wrong.Field)
+		}
+		return nil, badJSON("Wrong type or range for %s at %s.", what, position(body, int(wrong.Offset)-1))
+	}
+	return nil, badJSON("A value in the body is not in the format that its field takes.")
+}
+
+var errTrailing = errors.New("data after the JSON value")
+
+// unmarshal is [json.Unmarshal], except that a number bound for an interface
+// becomes a [json.Number]: a float64 would round large integers.
+func unmarshal(data []byte, v any) error {
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.UseNumber()
+	if err := dec.Decode(v); err != nil {
+		return err
+	}
+	if len(bytes.TrimLeft(data[dec.InputOffset():], jsonSpace)) > 0 {
+		return errTrailing
+	}
+	return nil
+}
+
+func badJSON(format string, args ...any) error {
+	return &Problem{Status: http.StatusBadRequest, Code: "invalid_json", Detail: fmt.Sprintf(format, args...)}
+}
+
+// validPrefix returns the length of the valid UTF-8 at the start of text.
+func validPrefix(text []byte) (n int) {
+	for {
+		c, size := utf8.DecodeRune(text[n:])
+		if c == utf8.RuneError && size <= 1 {
+			return n
+		}
+		n += size
+	}
+}
+
+// position describes the byte at index i as an editor would.
+func position(text []byte, i int) string {
+	before := text[:min(max(i, 0), len(text))]
+	line := before[bytes.LastIndexByte(before, '\n')+1:]
+	return fmt.Sprintf("line %d, column %d", bytes.Count(before, []byte("\n"))+1, utf8.RuneCount(line)+1)
+}
