@@ -36,16 +36,16 @@ func (c *Coordinator) Add(p Phase, name string, stop func(context.Context) error
 func (c *Coordinator) add(h *hook) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.plan.begun || h.phase > c.plan.phase {
+	limit, running := time.Until(c.plan.end()), &c.late
+	switch {
+	case !c.stopping.Load(), limit > 0 && (!c.plan.begun || h.phase > c.plan.phase):
 		c.pending[h] = struct{}{}
 		c.replanLocked()
 		return
+	case c.finished, limit <= 0:
+		limit, running = c.cfg.Grace, &c.after
 	}
-	limit := time.Until(c.plan.end())
-	if c.finished || limit <= 0 {
-		limit = c.cfg.Grace
-	}
-	c.late++
+	*running++
 	go func() {
 		ctx, cancel := context.WithTimeout(c.base, limit)
 		defer cancel()
@@ -53,7 +53,7 @@ func (c *Coordinator) add(h *hook) {
 
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.late--
+		*running--
 		c.notifyLocked()
 	}()
 }

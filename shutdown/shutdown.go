@@ -55,11 +55,12 @@ type Coordinator struct {
 	pending  map[*hook]struct{} // hooks whose phase has not begun
 	base     context.Context    // the values of the context that started the shutdown
 	plan     plan
-	late     int            // hooks running outside their phase
+	late     int            // hooks running after their phase, within the shutdown
+	after    int            // hooks running after the shutdown
 	failures []func() error // in the order they happened; asked at the end, when most is known
 	finished bool
 	result   error
-	changed  chan struct{} // closed when finished or late changes; nil if nobody waits
+	changed  chan struct{} // closed when finished, late or after changes; nil if nobody waits
 }
 
 // New returns a Coordinator. It panics if cfg.Grace is negative.
@@ -112,7 +113,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 	for {
 		// A service that fails during start-up ends the shutdown before main
 		// has added all its hooks. They are late, but must not be cut off.
-		changed := c.watch(func() bool { return c.finished && c.late == 0 })
+		changed := c.watch(func() bool { return c.finished && c.late+c.after == 0 })
 		if changed == nil {
 			return c.result
 		}
