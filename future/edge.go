@@ -1,0 +1,96 @@
+package future
+
+import (
+	"context"
+
+	"github.com/asynckit/asynckit/internal/fault"
+)
+
+// An edge leads from a source to a stage. See [node] for its life.
+type edge struct {
+	to     target
+	index  int32 // which of the stage's inputs this is
+	shield bool  // dropping it cancels nothing
+
+	// Guarded by the source's lock, and once due owned by whoever will fire it.
+	dropped    bool
+	prev, next *edge
+
+	// Owned by whoever settles the stage.
+	source  *node
+	sibling *edge
+}
+
+// A target is a stage as its edges see it. Both methods return what they made due.
+type target interface {
+	// fire is called once for each edge: its source has settled, or it was dropped.
+	fire(*edge) queue
+	// fail is called when fire panics.
+	fail(error) queue
+}
+
+// A queue is a list of edges: the stages of a pending future, or what is due.
+// It is passed by value and joined in constant time, so settling never allocates.
+type queue struct{ head, tail *edge }
+
+func only(e *edge) queue { return queue{e, e} }
+
+func (q *queue) append(more queue) {
+	switch {
+	case more.head == nil:
+	case q.head == nil:
+		*q = more
+	default:
+		q.tail.next, more.head.prev = more.head, q.tail
+		q.tail = more.tail
+	}
+}
+
+func (q *queue) pushFront(e *edge) {
+	rest := *q
+	*q = only(e)
+	q.append(rest)
+}
+
+func (q *queue) remove(e *edge) {
+	if e.prev == nil {
+		q.head = e.next
+	} else {
+		e.prev.next = e.next
+	}
+	if e.next == nil {
+		q.tail = e.prev
+	} else {
+		e.next.prev = e.prev
+	}
+	e.prev, e.next = nil, nil
+}
+
+// run fires the edges of q, and those that become due meanwhile. First in, first
+// out is what lets a Race see its inputs in the order in which they settled.
+func (q queue) run() {
+	for q.head != nil {
+		q.runUntilPanic()
+	}
+}
+
+func (q *queue) runUntilPanic() {
+	var firing *edge
+	defer func() {
+		if firing == nil {
+			return
+		}
+		value := recover()
+		q.append(firing.to.fail(fault.Recovered(context.Background(), "future stage", value)))
+		if value == nil { // Goexit: this goroutine is ending
+			go queue.run(*q)
+			*q = queue{}
+		}
+	}()
+	for q.head != nil {
+		firing = q.head
+		q.remove(firing)
+		q.append(firing.to.fire(firing))
+	}
+	firing = nil
+}

@@ -1,0 +1,147 @@
+package future
+
+import (
+	"context"
+	"runtime/pprof"
+
+	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/query"
+)
+
+// An Executor runs tasks; a bulkhead's pool and a keyed executor's lane are two.
+//
+// If Submit returns an error the task never runs, and otherwise it is called
+// exactly once. The context bounds only the wait for room: the task's context
+// has its values but not its cancellation.
+type Executor interface {
+	Submit(ctx context.Context, task func(context.Context)) error
+}
+
+// Inline is an [Executor] that runs each task inside Submit, for deterministic tests.
+type Inline struct{}
+
+// Submit runs task, unless ctx has ended. A panic in task is logged, not returned.
+func (Inline) Submit(ctx context.Context, task func(context.Context)) error {
+	need(task != nil, "Inline.Submit", "task")
+	if err := fault.ContextErr(ctx); err != nil {
+		return err
+	}
+	fault.Contain(ctx, "future.Inline", func() { task(context.WithoutCancel(ctx)) })
+	return nil
+}
+
+// Go calls fn on a new goroutine, and returns a future of its result.
+//
+// The context that fn gets ends with ctx, when the future is cancelled, and when
+// fn returns. If it ends before fn starts, fn is skipped and the future fails.
+// Once fn runs, the end of ctx leaves the future waiting for it; if fn then
+// returns the bare ctx.Err(), the future's error also tells the cause.
+//
+// A value that fn returns after the future was cancelled is dropped. One that
+// must be closed goes through a [Promise] instead.
+func Go[T any](ctx context.Context, fn func(context.Context) (T, error)) *Future[T] {
+	need(fn != nil, "Go", "fn")
+	if err := fault.ContextErr(ctx); err != nil {
+		return Failed[T](err)
+	}
+	f := new(Future[T])
+	q := query.New(ctx, "future.Go", fn, receiver[T]{f})
+	f.stop = q.Cancel
+	go q.Run()
+	return f
+}
+
+// GoOn is [Go] on an executor. It blocks for as long as ex.Submit does, and a
+// refusal fails the future. So does the end of ctx while the task is queued.
+//
+// The context that fn gets also ends with the executor's task context, and
+// carries its values.
+func GoOn[T any](ctx context.Context, ex Executor, fn func(context.Context) (T, error)) *Future[T] {
+	need(ex != nil, "GoOn", "ex")
+	need(fn != nil, "GoOn", "fn")
+	if err := fault.ContextErr(ctx); err != nil {
+		return Failed[T](err)
+	}
+	f := new(Future[T])
+	q := query.New(ctx, "future.GoOn", fn, receiver[T]{f})
+	f.stop = q.Cancel
+	q.Submit(ctx, ex)
+	return f
+}
+
+// A receiver settles a future from a query.
+type receiver[T any] struct{ f *Future[T] }
+
+func (r receiver[T]) Returned(v T, err error) { r.f.finish(v, err) }
+func (r receiver[T]) Skipped(err error)       { r.f.fail(err).run() }
+
+// ThenOn is [Then] on an executor: once f has succeeded, it runs fn as [GoOn]
+// does. Until then ctx plays no part.
+//
+// It waits for room on a goroutine of its own, so it never blocks the caller or
+// the goroutine that settles f, and promises no order among its tasks. On
+// [Inline] it runs in order, as Then does.
+func ThenOn[T, U any](ctx context.Context, ex Executor, f *Future[T], fn func(context.Context, T) (U, error)) *Future[U] {
+	need(ctx != nil, "ThenOn", "ctx")
+	need(ex != nil, "ThenOn", "ex")
+	need(fn != nil, "ThenOn", "fn")
+	s := new(thenOn[T, U])
+	return s.attach("ThenOn", s, f, handOff[T, U]{ctx, ex, fn})
+}
+
+type handOff[T, U any] struct {
+	ctx context.Context
+	ex  Executor
+	fn  func(context.Context, T) (U, error)
+}
+
+type thenOn[T, U any] struct{ stage[T, U, handOff[T, U]] }
+
+func (s *thenOn[T, U]) fire(*edge) queue {
+	from, h, live := s.take()
+	switch {
+	case !live:
+		return queue{}
+	case from.err != nil:
+		return s.fail(from.err)
+	}
+	if err := fault.ContextErr(h.ctx); err != nil {
+		return s.fail(err)
+	}
+	fn := func(ctx context.Context) (U, error) { return h.fn(ctx, from.value) }
+
+	switch h.ex.(type) {
+	case Inline, *Inline:
+		// Settling s from inside the query would nest the rest of the chain in it.
+		var r recorder[U]
+		s.prepareQuery(h.ctx, fn, &r).Run()
+		return s.settle(r.value, r.err)
+	}
+	q := s.prepareQuery(h.ctx, fn, receiver[U]{&s.Future})
+	go func() {
+		pprof.SetGoroutineLabels(h.ctx) // not those of whoever settled the source
+		q.Submit(h.ctx, h.ex)
+	}()
+	return queue{}
+}
+
+// prepareQuery returns a query that ends when s settles.
+func (s *thenOn[T, U]) prepareQuery(ctx context.Context, fn func(context.Context) (U, error), to query.Receiver[U]) *query.Query[U] {
+	q := query.New(ctx, "future.ThenOn", fn, to)
+	if s.lockPending() {
+		s.stop = q.Cancel
+		s.mu.Unlock()
+	} else {
+		q.Cancel(s.err)
+	}
+	return q
+}
+
+// A recorder keeps the outcome of a query.
+type recorder[T any] struct {
+	value T
+	err   error
+}
+
+func (r *recorder[T]) Returned(v T, err error) { r.value, r.err = v, err }
+func (r *recorder[T]) Skipped(err error)       { r.err = err }
