@@ -72,15 +72,16 @@ func From(err error) *Problem {
 func Write(w http.ResponseWriter, p *Problem) {
 	p = p.filled()
 	h := w.Header()
-	// Earlier code may have prepared these for another body.
-	delete(h, "Content-Length")
+	body, _ := json.Marshal(p) // strings and an int cannot fail
+	body = append(body, '\n')
+	h["Content-Length"] = []string{strconv.Itoa(len(body))}
 	h["Content-Type"] = []string{"application/problem+json"}
 	h["X-Content-Type-Options"] = []string{"nosniff"}
 	if p.RetryAfter > 0 {
 		SetRetryAfter(h, p.RetryAfter)
 	}
 	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // fails only if the client has gone
+	_, _ = w.Write(body) // fails only if the client has gone
 }
 
 // SetRetryAfter sets the Retry-After header to d, rounded up to at least a second.

@@ -1,0 +1,97 @@
+package asynchttp
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/late"
+)
+
+// An Observer is told about requests. Any of its functions may be nil. They run
+// on the goroutines of requests and their work, so they should be quick. A panic
+// in one is logged and changes nothing.
+type Observer struct {
+	// Start is called first. The request goes on with the context that it
+	// returns, which must derive from r's. End and Late get that context too.
+	Start func(r *http.Request) context.Context
+	// End is called exactly once, after the response or the disconnect.
+	End func(context.Context, Event)
+	// Late is called, at most once for a request, if work comes up with a result
+	// or a panic after the request has ended: a [Func]'s function, a guard's
+	// Resume or Fail, or a future's function that has the request's values.
+	// Work that only returns its context's error has stopped, and is not late.
+	// Late may come before End.
+	Late func(ctx context.Context, route string, err error)
+}
+
+// An Event describes a request that has ended.
+type Event struct {
+	Method  string
+	Route   string // [http.Request.Pattern], never the path; empty if the router sets none
+	Outcome Outcome
+	Status  int   // 0 if nothing was written
+	Err     error // the inner error, which the client did not see
+
+	Suspend time.Duration // until the function returned, or for Func began; admission included
+	Wait    time.Duration // from then until the result, the timeout or the disconnect
+	Total   time.Duration // encoding and writing included
+}
+
+// An Outcome is how a request ended.
+type Outcome int
+
+// The outcomes.
+const (
+	Succeeded Outcome = iota + 1 // a value was sent
+	Failed                       // an error or a panic, whatever its status
+	TimedOut                     // the request's timeout, or one inside its work
+	Canceled                     // the client left
+	Refused                      // by admission, or by something that the work called
+)
+
+// String returns success, error, timeout, cancelled or refused.
+func (o Outcome) String() string {
+	if o < Succeeded || o > Refused {
+		return "Outcome(" + strconv.Itoa(int(o)) + ")"
+	}
+	return [...]string{"success", "error", "timeout", "cancelled", "refused"}[o-1]
+}
+
+func outcomeOf(err error) Outcome {
+	if fault.IsTimeout(err) {
+		return TimedOut
+	}
+	if _, ok := errors.AsType[*fault.RefusedError](err); ok {
+		return Refused
+	}
+	return Failed
+}
+
+// start returns the context for r.
+func (o *Observer) start(r *http.Request) context.Context {
+	ctx := r.Context()
+	if o.Start != nil {
+		fault.Contain(ctx, "asynchttp: Observer.Start", func() {
+			if started := o.Start(r); started != nil {
+				ctx = started
+			}
+		})
+	}
+	return ctx
+}
+
+// listen returns a context under which a result that is dropped once ended
+// holds reaches Late.
+func (o *Observer) listen(ctx context.Context, route string, ended func() bool) context.Context {
+	var told atomic.Bool
+	return late.With(ctx, func(err error) {
+		if ended() && !fault.IsTimeout(err) && !errors.Is(err, context.Canceled) && !told.Swap(true) {
+			fault.Contain(ctx, "asynchttp: Observer.Late", func() { o.Late(ctx, route, err) })
+		}
+	})
+}
