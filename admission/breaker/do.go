@@ -1,0 +1,115 @@
+package breaker
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/url"
+
+	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/mono"
+)
+
+// Do calls fn on the caller's goroutine and returns its result as it is. It
+// skips fn and returns ctx's error if ctx has ended, or a [*RefusedError] that
+// matches [ErrOpen] if the breaker is open or has no slot for another probe.
+//
+// If ctx ends before fn returns, the call is judged by [context.Cause],
+// whatever fn returned, and otherwise by fn's error. A timeout is a failure.
+// So is a panic, which goes on to the caller. These count as nothing, because
+// they say nothing about the dependency:
+//   - a cancellation, as when a client leaves or a sibling call fails;
+//   - the end of a deadline that a client's header set;
+//   - a [*RefusedError], from a bulkhead or another breaker inside fn;
+//   - a call that began before the latest change of state.
+func Do[T any](ctx context.Context, b *Breaker, fn func(context.Context) (T, error)) (v T, err error) {
+	if fn == nil {
+		panic("breaker: Do: fn is nil")
+	}
+	if ctx.Err() != nil {
+		return v, fault.ContextErr(ctx)
+	}
+	c := call{period: b.closedPeriod.Load()}
+	if c.period == 0 {
+		if c, err = b.admit(); err != nil {
+			b.notify()
+			return v, err
+		}
+	}
+
+	verdict := failed // unless fn returns
+	defer func() {
+		if verdict != good || !b.spotless.Load() {
+			b.record(c, verdict)
+		}
+	}()
+	if c.probe != nil {
+		verdict = ignored // if the hook calls Goexit
+		b.notify()
+		verdict = failed
+	}
+	if b.cfg.SlowCall > 0 {
+		c.start = mono.Now()
+	}
+
+	v, err = fn(ctx)
+
+	if err == nil && ctx.Err() == nil {
+		verdict = good
+	} else {
+		verdict = b.judge(ctx, err)
+	}
+	if b.cfg.SlowCall > 0 && verdict != ignored && mono.Now()-c.start >= b.cfg.SlowCall {
+		verdict |= slow
+	}
+	return v, err
+}
+
+// judge returns the outcome of a call that returned an error or whose context has ended.
+func (b *Breaker) judge(ctx context.Context, err error) outcome {
+	if _, refused := errors.AsType[*RefusedError](err); refused {
+		return ignored
+	}
+	if ctx.Err() != nil {
+		cause := fault.ContextErr(ctx)
+		if !fault.IsTimeout(cause) || errors.Is(cause, fault.ErrClientDeadline) || fromSibling(ctx, cause) {
+			return ignored
+		}
+		return failed
+	}
+
+	// Something inside fn may have stopped it.
+	switch {
+	case errors.Is(err, fault.ErrClientDeadline):
+		return ignored
+	case timedOut(err):
+		if fault.ClientTimeSpent(ctx) {
+			return ignored
+		}
+	case errors.Is(err, context.Canceled):
+		return ignored
+	}
+
+	failure := true
+	if b.cfg.IsFailure != nil {
+		fault.Contain(ctx, "breaker IsFailure", func() { failure = b.cfg.IsFailure(err) })
+	}
+	if failure {
+		return failed
+	}
+	return good
+}
+
+// fromSibling reports whether ctx was cancelled with another call's timeout as
+// its cause. An errgroup does that when its first function to fail timed out.
+func fromSibling(ctx context.Context, cause error) bool {
+	_, request := errors.AsType[*url.Error](cause)
+	_, socket := errors.AsType[*net.OpError](cause)
+	return errors.Is(ctx.Err(), context.Canceled) && (request || socket || errors.Is(cause, fault.ErrOutcome))
+}
+
+// timedOut reports whether err is a context's timeout or a socket's.
+func timedOut(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout() || fault.IsTimeout(err)
+}

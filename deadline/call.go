@@ -1,0 +1,129 @@
+package deadline
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynckit/asynckit/internal/fault"
+)
+
+// A PanicError reports that a function panicked or called [runtime.Goexit].
+// Its field Value is what was passed to panic, and Stack is the goroutine's
+// stack at that moment.
+type PanicError = fault.PanicError
+
+// Call runs fn on a new goroutine, under [Within], and returns its result. If
+// fn's context ends first, Call returns at once with an error that names the
+// step and matches the context's cause. If it has ended already, fn is skipped.
+//
+// An abandoned fn runs on until it returns, and its result is dropped. So take
+// permits inside fn, and return nothing from it that must be closed. Its
+// context ends when it returns: read streams inside it. A panic is logged and
+// becomes a [*PanicError].
+func Call[T any](ctx context.Context, name string, limit time.Duration, fn func(context.Context) (T, error)) (T, error) {
+	if fn == nil {
+		panic("deadline: Call: fn is nil")
+	}
+	c := &struct {
+		mu sync.Mutex
+		step
+		value T
+	}{step: step{name: name}}
+	c.ctx, c.cancel = Within(ctx, name, limit)
+	if c.ctx.Err() != nil {
+		c.cancel()
+		return c.value, stopped(c.ctx, name)
+	}
+
+	go fault.Call(c.ctx, name, fn, func(v T, err error) {
+		c.mu.Lock()
+		if c.returnedLocked(err) {
+			c.value = v
+		}
+		c.mu.Unlock()
+		c.cancel()
+	})
+	<-c.ctx.Done()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.settled {
+		c.abandonLocked(stopped(c.ctx, name))
+	}
+	return c.value, c.err
+}
+
+var (
+	abandonedTotal   atomic.Uint64
+	abandonedRunning atomic.Int64
+)
+
+// Abandoned counts functions given to [Call], [Required] and [Optional] in the
+// whole process. Total is how many have been overtaken by a timeout. Running is
+// how many have yet to return although a timeout or a cancellation ended the
+// wait for them: if it keeps rising, some function ignores its context.
+func Abandoned() (total uint64, running int) {
+	return abandonedTotal.Load(), int(abandonedRunning.Load())
+}
+
+// A step is a function on a goroutine, racing the end of its context. Whichever
+// comes first settles it. A result counts only if the context is still live,
+// so the outcome does not depend on who notices that end first.
+type step struct {
+	name   string
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// Guarded by the owner's lock.
+	settled bool
+	err     error
+}
+
+// returnedLocked records the function's return, and reports whether it was in time.
+func (s *step) returnedLocked(err error) bool {
+	if !s.settled {
+		if s.ctx.Err() == nil {
+			s.settled, s.err = true, err
+			return true
+		}
+		s.abandonLocked(stopped(s.ctx, s.name))
+	}
+	abandonedRunning.Add(-1)
+	return false
+}
+
+// abandonLocked settles a step whose function is still running.
+func (s *step) abandonLocked(err error) {
+	s.settled, s.err = true, err
+	abandonedRunning.Add(1)
+	if fault.IsTimeout(err) {
+		abandonedTotal.Add(1)
+	}
+}
+
+// stopped returns the error of a step whose context has ended.
+func stopped(ctx context.Context, name string) error {
+	return &stepError{name, fault.ContextErr(ctx)}
+}
+
+// A stepError says which step err ended.
+type stepError struct {
+	name string
+	err  error
+}
+
+func (e *stepError) Error() string {
+	if own, ok := e.err.(*limitError); ok && own.name == e.name { //nolint:errorlint // only its own text names the step
+		return own.Error()
+	}
+	return fmt.Sprintf("deadline: %q: %v", e.name, e.err)
+}
+
+func (e *stepError) Unwrap() error        { return e.err }
+func (e *stepError) Is(target error) bool { return target == fault.ErrOutcome }
+
+// Timeout lets os.IsTimeout recognise a timeout.
+func (e *stepError) Timeout() bool { return fault.IsTimeout(e.err) }

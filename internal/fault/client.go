@@ -1,0 +1,59 @@
+package fault
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+)
+
+// ErrOutcome is matched by a timeout that a call has returned, and never by
+// the cause of a context that we end. As a cause it therefore means that
+// someone, such as an errgroup, passed on a sibling's failure.
+var ErrOutcome = errors.New("the outcome of a call")
+
+type clientKey struct{}
+
+// A clientDeadline is a time that follows from a client's header.
+type clientDeadline struct {
+	at       time.Time
+	earliest *atomic.Pointer[time.Time] // of all that follow from that header
+}
+
+// MarkClientDeadline records that at follows from a client's header. The mark
+// applies to a context only while at is its deadline, so a shorter limit or
+// [context.WithoutCancel] sheds it.
+func MarkClientDeadline(ctx context.Context, at time.Time) context.Context {
+	mark := &clientDeadline{at: at}
+	if parent := clientMark(ctx); parent != nil {
+		mark.earliest = parent.earliest
+	} else {
+		mark.earliest = new(atomic.Pointer[time.Time])
+	}
+	for {
+		old := mark.earliest.Load()
+		if old != nil && old.Before(at) || mark.earliest.CompareAndSwap(old, &mark.at) {
+			return context.WithValue(ctx, clientKey{}, mark)
+		}
+	}
+}
+
+// HasClientDeadline reports whether ctx's deadline follows from a client's header.
+func HasClientDeadline(ctx context.Context) bool { return clientMark(ctx) != nil }
+
+// ClientTimeSpent reports whether ctx's deadline is a client's, and it or one
+// derived from it by a reserve has passed. That explains a timeout which has
+// lost its cause: many libraries return ctx.Err() or a socket's timeout.
+func ClientTimeSpent(ctx context.Context) bool {
+	mark := clientMark(ctx)
+	return mark != nil && time.Until(*mark.earliest.Load()) <= 0
+}
+
+func clientMark(ctx context.Context) *clientDeadline {
+	if at, ok := ctx.Deadline(); ok {
+		if mark, _ := ctx.Value(clientKey{}).(*clientDeadline); mark != nil && mark.at.Equal(at) {
+			return mark
+		}
+	}
+	return nil
+}
