@@ -45,7 +45,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 	defer func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.eof = b.eof || err == io.EOF
+		b.eof = b.eof || errors.Is(err, io.EOF)
 		if b.reading--; b.reading == 0 && b.idle != nil {
 			close(b.idle)
 		}
@@ -104,5 +104,5 @@ func discard(conn *http.ResponseController, src io.Reader) bool {
 		return false
 	}
 	_, err := io.CopyN(io.Discard, src, maxDiscard+1)
-	return err == io.EOF && conn.SetReadDeadline(time.Time{}) == nil
+	return errors.Is(err, io.EOF) && conn.SetReadDeadline(time.Time{}) == nil
 }
