@@ -1,0 +1,44 @@
+MODULES := $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod */*/go.mod))
+LINT_VERSION := v2.15.0
+LINT := $(CURDIR)/.bin/$(LINT_VERSION)/golangci-lint
+
+# each runs a command in every module, and stops at the first that fails.
+each = @set -e; for m in $(MODULES); do echo "== $$m: $(1)"; (cd $$m && $(1)); done
+
+.PHONY: test check cross lint bench stress soak pin
+
+# make test FLAGS=-race
+test:
+	$(call each,go test $(FLAGS) ./...)
+
+check:
+	$(call each,go build -o /dev/null ./... && go vet ./...)
+
+cross:
+	GOOS=windows go vet ./...
+	GOOS=darwin go vet ./...
+	GOARCH=386 go test ./...
+
+lint: $(LINT)
+	$(call each,$(LINT) run ./...)
+
+$(LINT):
+	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# make bench FLAGS='-all -run keyed'; make bench FLAGS='-docs ../docs'
+bench:
+	cd bench && go run ./report $(FLAGS)
+
+MINUTES := 10
+
+# Every suite, again and again with new seeds, and then the soak.
+stress:
+	scripts/stress $(MINUTES) $(MODULES)
+	$(MAKE) soak
+
+soak:
+	go test -race -count=1 -timeout=0 -v -run=^TestSoak$$ ./examples/overview -soak=$(MINUTES)m
+
+# After a commit that changes what a contrib module needs from the root.
+pin:
+	scripts/pin
