@@ -1,0 +1,310 @@
+package kafka_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/asynckit/asynckit/contrib/kafka"
+	"github.com/asynckit/asynckit/internal/diag"
+	"github.com/asynckit/asynckit/internal/testkit"
+)
+
+const often = 10 * time.Millisecond
+
+// Members come and go while there is a backlog and partitions are paused.
+func TestRebalancesRepeatNothing(t *testing.T) {
+	for name, opts := range map[string][]kgo.Opt{
+		"cooperative": nil,
+		"eager":       {kgo.Balancers(kgo.RangeBalancer())},
+		"server side": {kgo.ServerSideBalancer()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, produced := newCluster(t, 4, nil), 0
+			var y tally
+			join := func() *member {
+				return c.join(kafka.Config{Options: opts, Workers: 8, PerKey: 8, MaxRecords: 100, CommitInterval: 100 * time.Millisecond},
+					func(ctx context.Context, r *kgo.Record) error {
+						time.Sleep(rand.N(2 * time.Millisecond))
+						return y.handle(ctx, r)
+					})
+			}
+			keepBusy := func(m *member) {
+				for m.Stats().Handled < 200 {
+					for partition := int32(0); partition < 4 && produced-y.count() < 1000; partition++ {
+						c.produce(c.admin, partition, strings.Repeat("aaabcdefgh", 10))
+						produced += 100
+					}
+					before := y.count()
+					c.await("progress", func() bool { return y.count() >= before+100 })
+				}
+			}
+			first := join()
+			keepBusy(first)
+			second := join()
+			keepBusy(second)
+			third := join()
+			require.NoError(t, first.stop()) // as a rolling restart does, in mid-rebalance
+			keepBusy(third)
+			require.NoError(t, second.stop())
+			c.await("every commit", func() bool { return c.committed() == int64(produced) })
+			require.NoError(t, third.stop())
+
+			assert.Equal(t, produced, y.total)
+			for key, offsets := range y.offsets {
+				assert.IsIncreasing(t, offsets, key)
+			}
+			assert.Empty(t, c.GroupInfo("g").Members)
+		})
+	}
+}
+
+func TestStopFinishesTheRunningRecordAndCommits(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "a")
+	began, finish := make(chan context.Context), make(chan struct{})
+	m := c.join(kafka.Config{Name: "labelled", CommitInterval: math.MaxInt64, Timeout: math.MaxInt64}, func(ctx context.Context, _ *kgo.Record) error {
+		began <- ctx
+		<-finish
+		return ctx.Err()
+	})
+	assert.Equal(t, "acme", (<-began).Value(tenant{}))
+	assert.Contains(t, diag.Dump(), `"asynckit.kind":"kafka", "asynckit.name":"labelled"`)
+	m.cancel()
+	close(finish)
+	require.NoError(t, m.wait())
+	assert.EqualValues(t, 1, c.committed())
+	assert.EqualError(t, m.Run(t.Context()), "kafka: Run was called twice")
+}
+
+func TestMarkersAndAbortedRecordsAreCommittedAndNotHandled(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	txn := c.client(kgo.TransactionalID("x"))
+	for _, end := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort, kgo.TryCommit, kgo.TryAbort} {
+		require.NoError(t, txn.BeginTransaction())
+		c.produce(txn, 0, "aa")
+		require.NoError(t, txn.EndTransaction(t.Context(), end))
+	}
+	var y tally
+	m := c.join(kafka.Config{CommitInterval: often}, y.handle)
+	c.await("the log's end", func() bool { return c.committed() == 12 })
+	assert.Zero(t, m.Stats().Partitions[0].Records)
+	require.NoError(t, m.stop())
+	assert.Equal(t, map[string][]int64{"0a": {0, 1, 6, 7}}, y.offsets)
+}
+
+func TestCompactionGaps(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, map[string]string{"cleanup.policy": "compact"})
+	for _, keys := range []string{"abbb", "bc", "d"} {
+		c.produce(c.admin, 0, keys)
+	}
+	c.Compact()
+	var y tally
+	m := c.join(kafka.Config{CommitInterval: often}, y.handle)
+	c.await("the log's end", func() bool { return c.committed() == 7 })
+	require.NoError(t, m.stop())
+	assert.Equal(t, map[string][]int64{"0a": {0}, "0b": {4}, "0c": {5}, "0d": {6}}, y.offsets)
+}
+
+func TestAStuckPartitionIsPausedAndTheOtherGoesOn(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2, nil)
+	var y tally
+	stuck := make(chan struct{})
+	m := c.join(kafka.Config{MaxRecords: 8}, func(ctx context.Context, r *kgo.Record) error {
+		if r.Partition == 0 {
+			<-stuck
+		}
+		return y.handle(ctx, r)
+	})
+	c.produce(c.admin, 0, "aaaa")
+	c.await("a pause", func() bool { s := m.Stats(); return len(s.Partitions) > 0 && s.Partitions[0].Paused })
+	for i := range 3 {
+		c.produce(c.admin, 0, "aaaa")
+		c.produce(c.admin, 1, "b")
+		c.await("the other partition", func() bool { return y.count() > i })
+	}
+	assert.Equal(t, 4, m.Stats().Partitions[0].Records)
+	close(stuck)
+	c.await("the rest", func() bool { return y.count() == 19 })
+}
+
+func TestAFailedRecordIsTheNextMembersFirst(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "aaaa")
+	var y tally
+	errBad := errors.New("bad")
+	err := c.join(kafka.Config{}, func(ctx context.Context, r *kgo.Record) error {
+		if r.Offset == 2 {
+			return errBad
+		}
+		return y.handle(ctx, r)
+	}).wait()
+	assert.ErrorIs(t, err, errBad)
+	assert.ErrorContains(t, err, `topic "t" partition 0 offset 2`)
+
+	c.join(kafka.Config{CommitInterval: often}, y.handle)
+	c.await("the log's end", func() bool { return c.committed() == 4 })
+	assert.Equal(t, 4, y.count())
+}
+
+func TestAHandlersCancellationIsNoCleanStop(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "a")
+	err := c.join(kafka.Config{}, func(context.Context, *kgo.Record) error { return context.Canceled }).wait()
+	assert.ErrorContains(t, err, "context canceled")
+	assert.NotErrorIs(t, err, context.Canceled)
+}
+
+func TestStopDoesNotWaitForAHungHandler(t *testing.T) {
+	for says, lose := range map[string]bool{"offset 0 is unfinished": false, "is still running": true} {
+		t.Run(says, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, 1, nil)
+			c.produce(c.admin, 0, "a")
+			began, finish := make(chan context.Context, 1), make(chan struct{})
+			defer close(finish)
+			m := c.join(kafka.Config{DrainTimeout: often}, func(ctx context.Context, _ *kgo.Record) error {
+				began <- ctx
+				<-finish
+				return nil
+			})
+			ctx := <-began
+			if lose {
+				c.evict()
+				<-ctx.Done()
+				c.await("the loss", func() bool { return m.Stats().Replays > 0 })
+			}
+			err := m.stop()
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.ErrorContains(t, err, says)
+		})
+	}
+}
+
+// However a member learns that the group went on without it, it stops its
+// handlers and starts again from what the group has committed meanwhile.
+func TestAnEvictedMemberStartsFromTheGroupsCommit(t *testing.T) {
+	for name, heartbeat := range map[string]*kerr.Error{"from a heartbeat": nil, "from a commit": nil, "from a join": kerr.RebalanceInProgress} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, 1, nil)
+			c.produce(c.admin, 0, "aaaaaa")
+
+			// Until the stage is set, heartbeats are answered with success.
+			var staged, told atomic.Bool
+			c.ControlKey(kmsg.Heartbeat.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				c.KeepControl()
+				resp := req.ResponseKind().(*kmsg.HeartbeatResponse)
+				if staged.Load() && heartbeat != nil && !told.Swap(true) {
+					resp.ErrorCode = heartbeat.Code
+				}
+				return resp, nil, !staged.Load() || name != "from a heartbeat"
+			})
+			var y tally
+			began, finish := make(chan struct{}, 2), make(chan struct{})
+			m := c.join(kafka.Config{CommitInterval: often}, func(ctx context.Context, r *kgo.Record) error {
+				switch r.Offset {
+				case 1:
+					began <- struct{}{}
+					select {
+					case <-finish:
+					case <-ctx.Done():
+					}
+				case 2:
+					<-ctx.Done()
+				case 3, 4, 5:
+					return y.handle(ctx, r)
+				}
+				return nil
+			})
+			<-began
+			c.await("a commit", func() bool { return c.committed() == 1 })
+			c.evict()
+			req := kmsg.NewPtrOffsetCommitRequest()
+			req.Group, req.Topics = "g", []kmsg.OffsetCommitRequestTopic{{
+				Topic: "t", TopicID: c.TopicInfo("t").TopicID,
+				Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 4, LeaderEpoch: -1}},
+			}}
+			_, err := req.RequestWith(t.Context(), c.admin)
+			require.NoError(t, err)
+			require.EqualValues(t, 4, c.committed())
+			staged.Store(true)
+			if heartbeat != nil {
+				c.await("the new join", func() bool { return c.GroupInfo("g").NumAssigned() == 1 })
+			}
+			if name != "from a heartbeat" {
+				close(finish) // there is something to commit
+			}
+
+			c.await("the log's end", func() bool { return c.committed() == 6 })
+			require.NoError(t, m.stop())
+			assert.Equal(t, map[string][]int64{"0a": {4, 5}}, y.offsets)
+			assert.EqualValues(t, 1, m.Stats().Replays)
+		})
+	}
+}
+
+func TestFailedCommitsAreLoggedAndTheLastIsAnError(t *testing.T) {
+	logs := testkit.CaptureLogs(t)
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "a")
+	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.OffsetMetadataTooLarge, Count: -1})
+	m := c.join(kafka.Config{CommitInterval: often}, new(tally).handle)
+	c.await("two failures", func() bool { return m.Stats().FailedCommits > 1 })
+	assert.ErrorIs(t, m.stop(), kerr.OffsetMetadataTooLarge)
+	assert.Contains(t, logs.String(), "kafka: a commit failed")
+	assert.Contains(t, logs.String(), "kafka: unable to commit offset", "the client's own warning")
+}
+
+func TestAnErrorThatWaitingCannotMendStopsTheConsumer(t *testing.T) {
+	for key, code := range map[kmsg.Key]*kerr.Error{kmsg.Fetch: kerr.TopicAuthorizationFailed, kmsg.JoinGroup: kerr.GroupAuthorizationFailed} {
+		t.Run(key.Name(), func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, 1, nil)
+			c.produce(c.admin, 0, "a")
+			c.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: code, Count: -1})
+			assert.ErrorIs(t, c.join(kafka.Config{}, new(tally).handle).wait(), code)
+		})
+	}
+}
+
+func TestOptionsCannotLoseRecords(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "aa")
+	for says, cfg := range map[string]kafka.Config{
+		"greedy autocommitting":      {Options: []kgo.Opt{kgo.GreedyAutoCommit()}},
+		"marked autocommitting":      {Options: []kgo.Opt{kgo.AutoCommitMarks()}},
+		"ShareGroup":                 {Options: []kgo.Opt{kgo.ShareGroup("s")}},
+		"direct-partition":           {Options: []kgo.Opt{kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"u": {0: kgo.NewOffset()}})}},
+		"below kgo.RebalanceTimeout": {DrainTimeout: math.MaxInt64},
+	} {
+		assert.ErrorContains(t, c.join(cfg, new(tally).handle).wait(), says)
+	}
+
+	dead, cancel := context.WithCancel(t.Context())
+	cancel()
+	commitAll := func(ctx context.Context, cl *kgo.Client, _ map[string][]int32) { _ = cl.CommitUncommittedOffsets(ctx) }
+	cfg := kafka.Config{Options: []kgo.Opt{kgo.AutoCommitInterval(100 * time.Millisecond), kgo.OnPartitionsRevoked(commitAll), kgo.WithContext(dead)}}
+	assert.ErrorContains(t, c.join(cfg, func(context.Context, *kgo.Record) error { return errors.New("bad") }).wait(), "bad")
+	assert.Zero(t, c.committed())
+}
