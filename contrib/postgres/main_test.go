@@ -1,0 +1,34 @@
+package postgres_test
+
+import (
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/asynckit/asynckit/contrib/postgres"
+	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// migrated returns a pool on a new database that has the schema.
+func migrated(t testing.TB) *pgxpool.Pool {
+	pool := postgrestest.Pool(t)
+	require.NoError(t, postgres.Migrate(t.Context(), pool))
+	return pool
+}
+
+func exec(t testing.TB, pool *pgxpool.Pool, sql string, args ...any) {
+	t.Helper()
+	_, err := pool.Exec(t.Context(), sql, args...)
+	require.NoError(t, err)
+}
+
+// query returns the one value that sql selects.
+func query[T any](t testing.TB, pool *pgxpool.Pool, sql string, args ...any) (v T) {
+	t.Helper()
+	require.NoError(t, pool.QueryRow(t.Context(), sql, args...).Scan(&v))
+	return v
+}
