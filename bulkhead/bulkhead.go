@@ -12,6 +12,7 @@ import (
 	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/list"
 	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/internal/spin"
 )
 
 // Config sets up a [Bulkhead].
@@ -32,29 +33,34 @@ type Config struct {
 // A Bulkhead is made by [New], and is safe for concurrent use.
 type Bulkhead struct {
 	// The count of permits lives in one of two places. Normally it is in free,
-	// and acquiring or releasing is one compare-and-swap. While anyone holds
-	// the lock or waits, the bulkhead is closed or more than the limit are in
-	// use, free is locked and the count is in inUse. That sends every caller
-	// through the lock, so none overtakes a waiter or misses waking one.
-	free atomic.Int64
+	// and acquiring or releasing is one atomic operation. While anyone holds the
+	// lock or waits, the bulkhead is closed or more than the limit are in use,
+	// the count is in inUse and free is negative: locked, plus any permits
+	// released since. That sends every caller through the lock, so none
+	// overtakes a waiter or misses waking one.
+	free     atomic.Int64
+	rejected atomic.Uint64
 
 	name               string
 	maxWaiting         int
 	errFull, errClosed error
 
-	mu       sync.Mutex // taken through lock and unlock, which move the count
-	limit    int
-	inUse    int
-	closed   bool
-	waiters  list.List[waiter]
-	closers  drain.Waiters
-	rejected uint64
-	waits    uint64
-	waitTime time.Duration
+	mu         sync.Mutex // taken through lock and unlock, which move the count
+	limit      int
+	inUse      int
+	closed     bool
+	waiters    list.List[*waiter]
+	untimed    list.List[*waiter] // the waiters that rely on alarm
+	alarm      *time.Timer        // nil if there are none
+	alarmAfter time.Duration
+	toWake     *waiter
+	closers    drain.Waiters
+	waits      uint64
+	waitTime   time.Duration
 }
 
 const (
-	locked  = -1 // in Bulkhead.free
+	locked  = math.MinInt64
 	forever = time.Duration(math.MaxInt64)
 )
 
@@ -118,10 +124,15 @@ func (b *Bulkhead) acquire(ctx context.Context, p *Permit, n int, timeout time.D
 	if ctx.Err() != nil {
 		return nil, fault.ContextErr(ctx)
 	}
-	if !b.addFree(-int64(n)) {
-		if err := b.acquireSlow(ctx, n, timeout); err != nil {
-			return nil, err
+	for free := b.free.Load(); free >= int64(n); free = b.free.Load() {
+		if b.free.CompareAndSwap(free, free-int64(n)) {
+			p.from, p.n = b, n
+			return p, nil
 		}
+		spin.Pause()
+	}
+	if err := b.acquireSlow(ctx, n, timeout); err != nil {
+		return nil, err
 	}
 	p.from, p.n = b, n
 	return p, nil
@@ -137,52 +148,43 @@ type Permit struct {
 // Release gives back all that the permit stands for. It may be called from any
 // goroutine. It does nothing the second time, or on a nil permit.
 func (p *Permit) Release() {
-	if p != nil && !p.released.Swap(true) {
-		p.from.release(p.n)
+	if p == nil || p.from == nil {
+		return
 	}
-}
-
-func (b *Bulkhead) release(n int) {
-	if !b.addFree(int64(n)) {
-		b.lock()
-		b.inUse -= n
-		b.unlock()
-	}
-}
-
-// addFree changes the count of free permits, if that can be done without the lock.
-func (b *Bulkhead) addFree(n int64) bool {
-	for {
-		free := b.free.Load()
-		if free == locked || free+n < 0 {
-			return false
-		}
-		if b.free.CompareAndSwap(free, free+n) {
-			return true
-		}
+	if b, n := p.from, int64(p.n); !p.released.Swap(true) && b.free.Add(n) < 0 {
+		b.lock()   // counts the release
+		b.unlock() // passes it on
 	}
 }
 
 func (b *Bulkhead) lock() {
 	b.mu.Lock()
-	if b.free.Load() != locked {
-		b.inUse = b.limit - int(b.free.Swap(locked))
+	if free := b.free.Swap(locked); free >= 0 {
+		b.inUse = b.limit - int(free)
+	} else {
+		b.inUse -= int(free - locked)
 	}
 }
 
-// unlock first serves whoever now can be served, so no change can forget to.
+// unlock first serves whoever can now be served, so that no change can forget to.
 func (b *Bulkhead) unlock() {
-	for w := b.waiters.Front(); w != nil && w.Value.n <= b.limit-b.inUse; w = b.waiters.Front() {
-		b.inUse += w.Value.n
-		b.settleLocked(w, nil)
+	for n := b.waiters.Front(); n != nil && n.Value.n <= b.limit-b.inUse; n = b.waiters.Front() {
+		b.inUse += n.Value.n
+		b.endWaitLocked(n.Value)
 	}
 	if b.inUse == 0 {
 		b.closers.WakeLocked()
 	}
 	if b.waiters.Len() == 0 && !b.closed && b.inUse <= b.limit {
-		b.free.Store(int64(b.limit - b.inUse))
+		// The sum wraps around, and keeps what was released under the lock.
+		b.free.Add(int64(b.limit-b.inUse) - locked)
 	}
+	w := b.toWake
+	b.toWake = nil
 	b.mu.Unlock()
+	for ; w != nil; w = w.nextToWake {
+		close(w.woken)
+	}
 }
 
 // SetLimit changes the number of permits. Those that are held stay valid, even
@@ -193,12 +195,11 @@ func (b *Bulkhead) SetLimit(n int) {
 	b.lock()
 	defer b.unlock()
 	b.limit = n
-	for w := b.waiters.Front(); w != nil; {
-		next := w.Next()
-		if w.Value.n > n {
-			b.settleLocked(w, b.refuseLocked(b.tooMany(w.Value.n)))
+	for node := b.waiters.Front(); node != nil; {
+		w := node.Value
+		if node = node.Next(); w.n > n {
+			b.failLocked(w, b.tooManyLocked(w.n))
 		}
-		w = next
 	}
 }
 
@@ -208,8 +209,8 @@ func (b *Bulkhead) SetLimit(n int) {
 func (b *Bulkhead) Close(ctx context.Context) error {
 	b.lock()
 	b.closed = true
-	for w := b.waiters.Front(); w != nil; w = b.waiters.Front() {
-		b.settleLocked(w, b.refuseLocked(b.errClosed))
+	for b.waiters.Len() > 0 {
+		b.failLocked(b.waiters.Front().Value, b.errClosed)
 	}
 	b.unlock()
 
@@ -243,7 +244,7 @@ func (b *Bulkhead) Stats() Stats {
 		Limit:    b.limit,
 		InUse:    b.inUse,
 		Waiting:  b.waiters.Len(),
-		Rejected: b.rejected,
+		Rejected: b.rejected.Load(),
 		Waits:    b.waits,
 		WaitTime: b.waitTime,
 	}

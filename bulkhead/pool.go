@@ -3,6 +3,7 @@ package bulkhead
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
@@ -46,6 +47,7 @@ type Pool struct {
 	maxQueued int
 	whenFull  Policy
 
+	inbox tasks.Inbox[*tasks.Task]
 	group tasks.Group // its lock guards the queue
 	queue tasks.FIFO
 }
@@ -58,12 +60,14 @@ func NewPool(cfg PoolConfig) *Pool {
 		panic(fmt.Sprintf("bulkhead: PoolConfig.WhenFull must be Reject, Wait or CallerRuns, got %d", cfg.WhenFull))
 	}
 	p := &Pool{name: cfg.Name, maxQueued: queueSize(cfg.Queue), whenFull: cfg.WhenFull}
+	p.inbox.Room, p.inbox.Accept = p.roomLocked, p.acceptLocked
 	p.group.Init(tasks.Config{
 		Kind:      "pool",
 		Name:      cfg.Name,
 		Workers:   cfg.Workers,
 		ErrFull:   fault.Refuse(cfg.Name, ErrFull, 0),
 		ErrClosed: fault.Refuse(cfg.Name, ErrClosed, 0),
+		Inbox:     &p.inbox,
 		Take:      func() (*tasks.Task, any) { return p.queue.Pop(), nil },
 		Finish:    func(any) { p.admitLocked() },
 	})
@@ -88,6 +92,9 @@ func (p *Pool) Submit(ctx context.Context, task func(context.Context)) error {
 		return fault.ContextErr(ctx)
 	}
 	t := tasks.New(ctx, task)
+	if p.inbox.Put(t) {
+		return nil
+	}
 	p.group.Lock()
 	if p.fullLocked() || p.group.ClosedLocked() {
 		p.group.Unlock()
@@ -116,9 +123,12 @@ func (p *Pool) submitSlow(call tasks.Call, t *tasks.Task) error {
 	return err
 }
 
-func (p *Pool) fullLocked() bool {
-	return p.group.LenLocked()-p.group.WorkersLocked() >= p.maxQueued
+func (p *Pool) roomLocked() int {
+	workers := p.group.WorkersLocked()
+	return workers + min(p.maxQueued, math.MaxInt-workers) - p.group.LenLocked()
 }
+
+func (p *Pool) fullLocked() bool { return p.roomLocked() <= 0 }
 
 func (p *Pool) acceptLocked(t *tasks.Task) {
 	p.group.AcceptLocked(t)
@@ -167,7 +177,8 @@ type PoolStats struct {
 	Waiting  int    // submitters that wait for room
 	Rejected uint64 // tasks refused with ErrFull or ErrClosed so far
 	// OldestWait is the age of the oldest queued task or waiting submitter, or 0
-	// if there is none. A task's age may be overstated by about a millisecond.
+	// if there is none. A task's age is good to about a millisecond, plus the
+	// scheduler's delay if every core is busy.
 	OldestWait time.Duration
 }
 

@@ -64,7 +64,8 @@ type Config struct {
 // end of one happens before the start of the next, even if it panicked.
 //
 // Keys do not share lanes. While a worker is free, no task waits behind another
-// key's; when none is, the keys take turns. A key with no work takes no memory.
+// key's; when none is, the keys take turns, one task each. A key with no work
+// takes no memory.
 //
 // An Executor is made by [New], and is safe for concurrent use.
 type Executor[K comparable] struct {
@@ -73,9 +74,11 @@ type Executor[K comparable] struct {
 	whenFull         Policy
 	seed             maphash.Seed
 
+	inbox   tasks.Inbox[submission[K]]
 	group   tasks.Group // its lock guards the rest, and every lane
 	lanes   table[K]
 	keys    int                 // lanes with an unfinished task
+	longest int                 // no lane has more unfinished tasks than this
 	ready   turns[K]            // lanes with a queued task and no running one
 	starved list.List[*lane[K]] // lanes whose first waiter lacks only Capacity
 }
@@ -89,12 +92,14 @@ func New[K comparable](cfg Config) *Executor[K] {
 	e := &Executor[K]{name: cfg.Name, whenFull: cfg.WhenFull, seed: maphash.MakeSeed()}
 	e.capacity = setting("Capacity", cfg.Capacity, 4096)
 	e.perKey = setting("PerKey", cfg.PerKey, max(e.capacity/4, 1))
+	e.inbox.Room, e.inbox.Accept = e.roomLocked, e.acceptLocked
 	e.group.Init(tasks.Config{
 		Kind:      "keyed",
 		Name:      cfg.Name,
 		Workers:   setting("Workers", cfg.Workers, 64),
 		ErrFull:   fault.Refuse(cfg.Name, ErrFull, 0),
 		ErrClosed: fault.Refuse(cfg.Name, ErrClosed, 0),
+		Inbox:     &e.inbox,
 		Take:      e.takeLocked,
 		Finish:    e.finishLocked,
 	})
@@ -132,34 +137,30 @@ func (e *Executor[K]) Submit(ctx context.Context, key K, task func(context.Conte
 	if ctx.Err() != nil {
 		return fault.ContextErr(ctx)
 	}
-	t := tasks.New(ctx, task)
+	s := submission[K]{key, hash, tasks.New(ctx, task)}
+	if e.inbox.Put(s) {
+		return nil
+	}
 	e.group.Lock()
-	l := e.lanes.find(key, hash)
-	if e.fullLocked(l) || e.group.ClosedLocked() {
+	if e.fullLocked(s) || e.group.ClosedLocked() {
 		e.group.Unlock()
-		return e.submitSlow(e.group.Inspect(ctx), key, hash, t)
+		return e.submitSlow(e.group.Inspect(ctx), s)
 	}
-	if l == nil {
-		l = e.lanes.add(key, hash)
-	}
-	e.acceptLocked(l, t)
+	e.acceptLocked(s)
 	e.group.Unlock()
 	return nil
 }
 
-func (e *Executor[K]) submitSlow(call tasks.Call, key K, hash uint64, t *tasks.Task) error {
+func (e *Executor[K]) submitSlow(call tasks.Call, s submission[K]) error {
 	e.group.Lock()
-	l := e.lanes.find(key, hash)
-	full := e.fullLocked(l)
+	full := e.fullLocked(s)
 	err := e.group.CheckLocked(call, full, e.whenFull == Wait)
-	if err == nil {
-		if l == nil {
-			l = e.lanes.add(key, hash)
-		}
-		if full {
-			return e.group.WaitAndUnlock(call, e.enqueueLocked(l, t))
-		}
-		e.acceptLocked(l, t)
+	switch {
+	case err != nil:
+	case full:
+		return e.group.WaitAndUnlock(call, e.blockLocked(s))
+	default:
+		e.acceptLocked(s)
 	}
 	e.group.Unlock()
 	return err
@@ -206,7 +207,8 @@ type Stats struct {
 	Waiting  int    // submitters that wait for room
 	Rejected uint64 // tasks refused with ErrFull or ErrClosed so far
 	// OldestWait is the age of the oldest queued task or waiting submitter, or 0
-	// if there is none. A task's age may be overstated by about a millisecond.
+	// if there is none. A task's age is good to about a millisecond, plus the
+	// scheduler's delay if every core is busy.
 	OldestWait time.Duration
 }
 

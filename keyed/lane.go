@@ -28,15 +28,30 @@ type blocked[K comparable] struct {
 	starved list.Node[*lane[K]] // in Executor.starved exactly while the lane is below PerKey
 }
 
-// fullLocked reports whether a task for l, which may be nil, has no room. New
-// room goes to waiters at once, so it is true whenever l has any.
-func (e *Executor[K]) fullLocked(l *lane[K]) bool {
+// A submission is a task on its way to a lane.
+type submission[K comparable] struct {
+	key  K
+	hash uint64
+	task *tasks.Task
+}
+
+// fullLocked reports whether s has no room. New room goes to waiters at once,
+// so it is true whenever s's lane has any.
+func (e *Executor[K]) fullLocked(s submission[K]) bool {
+	l := e.lanes.find(s.key, s.hash)
 	return e.group.LenLocked() >= e.capacity || l != nil && l.unfinished >= e.perKey
 }
 
-func (e *Executor[K]) acceptLocked(l *lane[K], t *tasks.Task) {
-	e.group.AcceptLocked(t)
-	l.queue.Push(t)
+// roomLocked returns a number of tasks that fit whatever their keys.
+func (e *Executor[K]) roomLocked() int {
+	return min(e.capacity-e.group.LenLocked(), e.perKey-e.longest)
+}
+
+func (e *Executor[K]) acceptLocked(s submission[K]) {
+	l := e.lanes.findOrAdd(s.key, s.hash)
+	e.group.AcceptLocked(s.task)
+	l.queue.Push(s.task)
+	e.longest = max(e.longest, l.unfinished+1)
 	if l.unfinished++; l.unfinished == 1 {
 		e.keys++
 		e.readyLocked(l)
@@ -56,6 +71,7 @@ func (e *Executor[K]) takeLocked() (*tasks.Task, any) {
 // finishLocked ends a lane's turn, and hands on the room that its task took.
 func (e *Executor[K]) finishLocked(taken any) {
 	l := taken.(*lane[K])
+	e.longest = min(e.longest, e.group.LenLocked())
 	if l.unfinished--; l.unfinished > 0 {
 		e.readyLocked(l)
 	} else {
@@ -66,7 +82,7 @@ func (e *Executor[K]) finishLocked(taken any) {
 	}
 	e.dropIfUnusedLocked(l)
 
-	for e.starved.Len() > 0 && !e.fullLocked(nil) {
+	for e.starved.Len() > 0 && e.group.LenLocked() < e.capacity {
 		e.admitLocked(e.starved.Front().Value)
 	}
 }
@@ -77,8 +93,9 @@ func (e *Executor[K]) dropIfUnusedLocked(l *lane[K]) {
 	}
 }
 
-// enqueueLocked makes t's submitter the last of l's waiters.
-func (e *Executor[K]) enqueueLocked(l *lane[K], t *tasks.Task) *tasks.Waiter {
+// blockLocked makes s's submitter the last of its lane's waiters.
+func (e *Executor[K]) blockLocked(s submission[K]) *tasks.Waiter {
+	l := e.lanes.findOrAdd(s.key, s.hash)
 	if l.blocked == nil {
 		l.blocked = &blocked[K]{starved: list.Node[*lane[K]]{Value: l}}
 		if l.unfinished < e.perKey {
@@ -87,7 +104,7 @@ func (e *Executor[K]) enqueueLocked(l *lane[K], t *tasks.Task) *tasks.Waiter {
 	}
 	n := new(list.Node[tasks.Waiter])
 	l.blocked.waiters.PushBack(n)
-	n.Value.Task = t
+	n.Value.Task = s.task
 	n.Value.Leave = func() {
 		if l.blocked.waiters.Remove(n); l.blocked.waiters.Len() == 0 {
 			e.starved.Remove(&l.blocked.starved)
@@ -102,7 +119,7 @@ func (e *Executor[K]) enqueueLocked(l *lane[K], t *tasks.Task) *tasks.Waiter {
 func (e *Executor[K]) admitLocked(l *lane[K]) {
 	w := &l.blocked.waiters.Front().Value
 	if !w.Gone() {
-		e.acceptLocked(l, w.Task)
+		e.acceptLocked(submission[K]{l.key, l.hash, w.Task})
 		e.starved.Remove(&l.blocked.starved)
 		if l.unfinished < e.perKey {
 			e.starved.PushBack(&l.blocked.starved)

@@ -1,27 +1,34 @@
 package keyed
 
+import "weak"
+
 const (
-	minBuckets = 64
-	maxSpare   = 64
+	firstBuckets = 16
+	// slack is how many keys may come and go without a resize or an allocation.
+	slack = 4096
 )
 
 // A table finds lanes by key. It is a chained hash table rather than a map,
 // because a map never gives back the memory of deleted keys, and would hash a
 // new key three times under the lock: to miss, to insert and to delete it.
+//
+// An empty table lets go of its storage, and takes it back unless a garbage
+// collection came first.
 type table[K comparable] struct {
-	buckets []*lane[K] // none, or a power of two
+	*storage[K] // nil while empty
+	last        weak.Pointer[storage[K]]
+}
+
+type storage[K comparable] struct {
+	buckets []*lane[K] // a power of two, at most half full
 	len     int
 	spare   *lane[K] // removed lanes, chained for reuse
 	spares  int
 }
 
-func (t *table[K]) bucket(hash uint64) **lane[K] {
-	return &t.buckets[hash&uint64(len(t.buckets)-1)]
-}
-
 // find returns key's lane, or nil.
 func (t *table[K]) find(key K, hash uint64) *lane[K] {
-	if t.len == 0 {
+	if t.storage == nil {
 		return nil
 	}
 	l := *t.bucket(hash)
@@ -31,10 +38,19 @@ func (t *table[K]) find(key K, hash uint64) *lane[K] {
 	return l
 }
 
-// add returns a new lane for key, which must have none.
-func (t *table[K]) add(key K, hash uint64) *lane[K] {
-	if t.len == len(t.buckets) {
-		t.resize(max(4*t.len, minBuckets))
+// findOrAdd returns key's lane, which is new and empty if it had none.
+func (t *table[K]) findOrAdd(key K, hash uint64) *lane[K] {
+	if l := t.find(key, hash); l != nil {
+		return l
+	}
+	if t.storage == nil {
+		if t.storage = t.last.Value(); t.storage == nil {
+			t.storage = &storage[K]{buckets: make([]*lane[K], firstBuckets)}
+			t.last = weak.Make(t.storage)
+		}
+	}
+	if t.len++; t.len > len(t.buckets)/2 {
+		t.resize(2 * len(t.buckets))
 	}
 	l := t.spare
 	if l == nil {
@@ -45,7 +61,6 @@ func (t *table[K]) add(key K, hash uint64) *lane[K] {
 	}
 	l.key, l.hash = key, hash
 	t.link(l)
-	t.len++
 	return l
 }
 
@@ -56,29 +71,34 @@ func (t *table[K]) remove(l *lane[K]) {
 		at = &(*at).chain
 	}
 	*at = l.chain
-	t.len--
-	if t.spares < maxSpare {
-		*l = lane[K]{chain: t.spare}
-		t.spare = l
+	if t.spares < slack {
+		var none K
+		l.key, l.chain, t.spare = none, t.spare, l
 		t.spares++
 	}
-	if len(t.buckets) > minBuckets && t.len < len(t.buckets)/16 {
-		t.resize(len(t.buckets) / 4)
+	if t.len--; t.len == 0 {
+		t.storage = nil
+	} else if len(t.buckets) > 2*slack && t.len < len(t.buckets)/8 {
+		t.resize(len(t.buckets) / 2)
 	}
 }
 
-func (t *table[K]) link(l *lane[K]) {
-	at := t.bucket(l.hash)
+func (s *storage[K]) bucket(hash uint64) **lane[K] {
+	return &s.buckets[hash&uint64(len(s.buckets)-1)]
+}
+
+func (s *storage[K]) link(l *lane[K]) {
+	at := s.bucket(l.hash)
 	l.chain, *at = *at, l
 }
 
-func (t *table[K]) resize(n int) {
-	old := t.buckets
-	t.buckets = make([]*lane[K], n)
+func (s *storage[K]) resize(n int) {
+	old := s.buckets
+	s.buckets = make([]*lane[K], n)
 	for _, l := range old {
 		for l != nil {
 			next := l.chain
-			t.link(l)
+			s.link(l)
 			l = next
 		}
 	}

@@ -3,7 +3,6 @@ package task
 import (
 	"context"
 	"fmt"
-	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +16,7 @@ type Config struct {
 	Kind, Name         string // for labels, logs and errors
 	Workers            int
 	ErrFull, ErrClosed error // the refusals
+	Inbox              inbox // an *Inbox
 
 	// Take removes the task that should start next. It is called once for each
 	// call of [Group.ReadyLocked]. Finish is given Take's second result after
@@ -28,34 +28,31 @@ type Config struct {
 // A Group runs the tasks of one executor, whose state its lock also guards.
 //
 // A task is accepted, then ready (nothing but a worker is missing), then
-// running, then finished. It counts as running from the moment one of the
+// running, then finished. It counts as running from the moment that one of the
 // Workers places is free for it, so the counts never depend on the scheduler.
+// Until a goroutine takes it, it is unmanned: see [Group.work].
 //
-// Goroutines are a separate matter. One that finishes a task takes the next, or
-// ends if there is none. While any task has a place and no goroutine, exactly
-// one new goroutine is on its way, and that one starts the next before it calls
-// its own task. So no task waits for a slow one while a place is free, and
-// quick tasks are run by a few goroutines, not by one each.
+// Every change ends in Unlock, which gives out free places and hires.
 type Group struct {
 	cfg     Config
 	what    string
 	labels  context.Context
-	start   func()                // g.work(nil, nil), bound once so that go does not allocate
 	aborted atomic.Pointer[scope] // a cancelled scope, once a Close has given up
 
-	mu       sync.Mutex
-	ledger   ledger
-	workers  int
-	ready    int  // tasks that wait for a place
-	running  int  // tasks that have one
-	unmanned int  // running tasks that no goroutine has taken yet
-	starting bool // a goroutine is on its way
-	inline   int  // tasks that run on their submitters' goroutines
-	closed   bool
-	rejected uint64
-	scope    *scope // nil until a task asks, and again when idle
-	waiters  list.List[*Waiter]
-	closers  drain.Waiters
+	mu        sync.Mutex
+	ledger    ledger
+	crew      crew
+	workers   int
+	ready     int // tasks that wait for a place
+	running   int // tasks that have one
+	unmanned  int // running tasks that no goroutine has taken yet
+	inline    int // tasks that run on their submitters' goroutines
+	inboxOpen bool
+	closed    bool
+	rejected  uint64
+	scope     *scope // nil until a task asks, and again when idle
+	waiters   list.List[*Waiter]
+	closers   drain.Waiters
 }
 
 // Init prepares g, which must not be copied afterwards.
@@ -66,20 +63,44 @@ func (g *Group) Init(cfg Config) {
 		g.what = fmt.Sprintf("%s %q", cfg.Kind, cfg.Name)
 	}
 	g.labels = diag.Labels(cfg.Kind, cfg.Name)
-	g.start = func() { g.work(nil, nil) }
 }
 
-// Lock locks the group and its executor.
-func (g *Group) Lock() { g.mu.Lock() }
+// Lock locks the group and its executor, with every submitted task accepted.
+func (g *Group) Lock() {
+	g.mu.Lock()
+	g.collectLocked(true)
+}
 
 // Unlock unlocks them, and sees to it that ready tasks start.
-func (g *Group) Unlock() {
+func (g *Group) Unlock() { g.unlock(true) }
+
+// unlock leaves the inbox's limit as it is, unless refill is set.
+func (g *Group) unlock(refill bool) {
 	g.placeLocked()
-	hire := g.unmanned > 0 && !g.starting
-	g.starting = g.starting || hire
+	if g.unmanned == 0 {
+		g.collectLocked(true) // no goroutine will be coming for it
+		refill = true
+	}
+	// A waiter takes room as it appears, so with one there is none to promise.
+	if refill && g.unmanned > 0 && !g.closed && g.waiters.Len() == 0 {
+		g.cfg.Inbox.open()
+		g.inboxOpen = true
+	}
+	var recruit func()
+	if g.crew.hired != (g.unmanned > 0) {
+		recruit = g.hireOrDismissLocked()
+	}
 	g.mu.Unlock()
-	if hire {
-		go g.start()
+	if recruit != nil {
+		go recruit()
+	}
+}
+
+func (g *Group) collectLocked(shut bool) {
+	if g.inboxOpen {
+		g.cfg.Inbox.collect(shut)
+		g.inboxOpen = !shut
+		g.placeLocked()
 	}
 }
 
@@ -107,45 +128,6 @@ func (g *Group) placeLocked() {
 		g.running += n
 		g.unmanned += n
 	}
-}
-
-// work runs tasks until none is left for it. It takes over from a goroutine
-// that t ended with runtime.Goexit, unless t is nil.
-func (g *Group) work(t *Task, lane any) {
-	defer func() {
-		if t != nil {
-			go g.work(t, lane)
-		}
-	}()
-	for {
-		// A goroutine inherits a request's labels, and a task may leave its own.
-		pprof.SetGoroutineLabels(g.labels)
-		if t, lane = g.next(t, lane); t == nil {
-			return
-		}
-		t.run()
-	}
-}
-
-// next finishes a goroutine's last task, if it had one, and takes another.
-func (g *Group) next(last *Task, lane any) (*Task, any) {
-	g.Lock()
-	defer g.Unlock()
-	if last == nil {
-		g.starting = false
-	} else {
-		g.running--
-		g.finishLocked(last)
-		g.cfg.Finish(lane)
-		g.placeLocked()
-	}
-	if g.unmanned == 0 {
-		return nil, nil
-	}
-	g.unmanned--
-	t, lane := g.cfg.Take()
-	t.cohort.queued--
-	return t, lane
 }
 
 func (g *Group) finishLocked(t *Task) {

@@ -1,0 +1,66 @@
+package task
+
+import "sync"
+
+// maxInbox bounds an inbox, and so the memory that an idle one keeps.
+const maxInbox = 512
+
+// An Inbox lets submitters leave tasks without taking the group's lock, which
+// the workers take after every task. Two cores that fight over one lock are
+// several times slower than one core alone.
+//
+// It is open only while a new goroutine is on its way, which will collect what
+// was left, and only for as many tasks as are sure to fit. [Group.Lock] empties
+// and shuts it, so whoever holds the lock sees exact counts and can ignore it.
+type Inbox[E any] struct {
+	// Room returns how many tasks would be accepted now, whichever they were.
+	// Accept accepts one. Both are called under the group's lock.
+	Room   func() int
+	Accept func(E)
+	spare  []E // guarded by the group's lock
+
+	_     [64]byte // keeps the workers off the submitters' cache line
+	mu    sync.Mutex
+	items []E
+	limit int // of len(items)
+	_     [64]byte
+}
+
+// inbox is an Inbox of any type, as its group uses it.
+type inbox interface {
+	open()
+	collect(shut bool)
+}
+
+// Put leaves e to be accepted, and reports whether it could.
+func (b *Inbox[E]) Put(e E) bool {
+	b.mu.Lock()
+	ok := len(b.items) < b.limit
+	if ok {
+		b.items = append(b.items, e)
+	}
+	b.mu.Unlock()
+	return ok
+}
+
+func (b *Inbox[E]) open() {
+	limit := min(b.Room(), maxInbox)
+	b.mu.Lock()
+	b.limit = limit
+	b.mu.Unlock()
+}
+
+func (b *Inbox[E]) collect(shut bool) {
+	b.mu.Lock()
+	items := b.items
+	b.items = b.spare
+	if b.limit -= len(items); shut {
+		b.limit = 0
+	}
+	b.mu.Unlock()
+	for _, e := range items {
+		b.Accept(e)
+	}
+	clear(items)
+	b.spare = items[:0]
+}
