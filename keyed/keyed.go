@@ -131,7 +131,7 @@ func (e *Executor[K]) Submit(ctx context.Context, key K, task func(context.Conte
 		panic("keyed: Submit: task is nil")
 	}
 	hash := maphash.Comparable(e.seed, key)
-	if key != key {
+	if key != key { //nolint:gocritic // true of NaN
 		panic("keyed: Submit: key does not equal itself (NaN)")
 	}
 	if ctx.Err() != nil {
