@@ -141,6 +141,32 @@ func TestServeMovesClientsOnDuringDelay(t *testing.T) {
 	})
 }
 
+// The server drops a request if its Shutdown falls between reading it and
+// calling the handler, and no connection state tells when that has passed.
+func TestServerIsNotToldBeforeAFirstRequestIsAnswered(t *testing.T) {
+	bubble(t, shutdown.Config{}, func(t *testing.T, r *rig) {
+		srv, ln := servePipes(r)
+		told := make(chan time.Duration)
+		srv.RegisterOnShutdown(func() { told <- time.Since(r.start) })
+		conn := ln.dial()
+		go func() { _, _ = get(conn, "100ms") }()
+		synctest.Wait()
+		require.NoError(t, r.Shutdown(t.Context()))
+		assert.Equal(t, 100*time.Millisecond, <-told)
+	})
+}
+
+func TestUpgradeIsNotAskedToClose(t *testing.T) {
+	bubble(t, shutdown.Config{}, func(t *testing.T, r *rig) {
+		srv, _ := servePipes(r)
+		require.NoError(t, r.Shutdown(t.Context()))
+		w, req := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/0s", nil)
+		req.Header.Set("Upgrade", "websocket")
+		srv.Handler.ServeHTTP(w, req)
+		assert.Empty(t, w.Header())
+	})
+}
+
 func TestServeClosesWhatIsLeft(t *testing.T) {
 	bubble(t, shutdown.Config{}, func(t *testing.T, r *rig) {
 		_, ln := servePipes(r)
