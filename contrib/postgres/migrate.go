@@ -8,6 +8,7 @@ package postgres
 import (
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -111,4 +112,21 @@ func privatePool(like *pgxpool.Pool, size int32) (*pgxpool.Pool, error) {
 	cfg := like.Config()
 	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = size, 0, 0
 	return pgxpool.NewWithConfig(context.Background(), cfg)
+}
+
+// checkSchema returns an error unless [Migrate] has nothing left to do.
+func checkSchema(ctx context.Context, pool *pgxpool.Pool) error {
+	version, err := storedVersion(ctx, pool)
+	if err != nil {
+		return err
+	}
+	migrator, err := riverMigrator(pool)
+	if err != nil {
+		return err
+	}
+	river, err := migrator.Validate(ctx, nil)
+	if err == nil && (version < schemaVersion || !river.OK) {
+		err = errors.New(`the schema "asynckit" is missing or out of date: call Migrate first`)
+	}
+	return err
 }

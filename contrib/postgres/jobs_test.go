@@ -1,0 +1,330 @@
+package postgres_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asynckit/asynckit/contrib/postgres"
+	"github.com/asynckit/asynckit/future/job"
+	"github.com/asynckit/asynckit/future/job/jobtest"
+	"github.com/asynckit/asynckit/internal/testkit"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	jobtest.Run(t, func(t *testing.T, l jobtest.Limits) job.Backend {
+		return open(t, migrated(t), postgres.JobsConfig{Workers: l.Workers, MaxJobs: l.MaxJobs, Retention: l.Retention})
+	})
+}
+
+// quick has frequent heartbeats and upkeep.
+var quick = postgres.JobsConfig{RescueAfter: time.Second}
+
+func open(t testing.TB, pool *pgxpool.Pool, cfg postgres.JobsConfig) *postgres.Jobs {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel() // which must not stop the backend
+	b, err := postgres.OpenJobs(ctx, pool, cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, b.Close(context.Background())) })
+	return b
+}
+
+type function = func(context.Context, *job.Job[any]) (string, error)
+
+func route(b job.Backend, kind string, fn function) http.Handler {
+	return job.New(job.Config[any]{Backend: b, Kind: kind, Scope: func(*http.Request) string { return "ann" }}, fn)
+}
+
+func answers(result string) function {
+	return func(context.Context, *job.Job[any]) (string, error) { return result, nil }
+}
+
+// held returns a function that reports its context, and then waits for release
+// or the end of the test, whatever that context does.
+func held(t *testing.T, result string) (fn function, started chan context.Context, release func()) {
+	released, release := context.WithCancel(t.Context())
+	started = make(chan context.Context, 10)
+	return func(ctx context.Context, _ *job.Job[any]) (string, error) {
+		started <- ctx
+		<-released.Done()
+		return result, nil
+	}, started, release
+}
+
+type status = job.Status[string]
+
+func send(h http.Handler, method, id, key, body string) (code int, s status) {
+	r, w := httptest.NewRequest(method, "/jobs/"+id, strings.NewReader(body)), httptest.NewRecorder()
+	if key != "" {
+		r.Header.Set("Idempotency-Key", key)
+	}
+	h.ServeHTTP(w, r)
+	_ = json.Unmarshal(w.Body.Bytes(), &s)
+	return w.Code, s
+}
+
+func submit(t testing.TB, h http.Handler, key string) string {
+	t.Helper()
+	code, s := send(h, http.MethodPost, "", key, `{}`)
+	require.Equal(t, http.StatusAccepted, code)
+	return s.ID
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for start := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
+		require.Less(t, time.Since(start), 90*time.Second, "waiting for %s", what)
+	}
+}
+
+func await(t testing.TB, h http.Handler, id string, want job.State) (s status) {
+	t.Helper()
+	eventually(t, "state "+string(want), func() bool {
+		_, s = send(h, http.MethodGet, id, "", "")
+		return s.State == want || s.State.Finished()
+	})
+	require.Equal(t, want, s.State)
+	return s
+}
+
+func TestAnyPodAnswers(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	// Racing submissions must not fail each other under the strictest default.
+	exec(t, pool, `ALTER DATABASE `+pool.Config().ConnConfig.Database+` SET default_transaction_isolation = serializable`)
+	pool.Reset()
+	fn, started, _ := held(t, "")
+	pods := []http.Handler{route(open(t, pool, quick), "a", fn), route(open(t, pool, quick), "a", fn)}
+
+	ids := make([]string, 40)
+	var actors []func()
+	for i := range ids {
+		actors = append(actors, func() {
+			code, s := send(pods[i%2], http.MethodPost, "", "k", `{}`)
+			assert.Equal(t, http.StatusAccepted, code)
+			ids[i] = s.ID
+		})
+	}
+	testkit.Race(actors...)
+	require.Len(t, slices.Compact(ids), 1)
+	ctx := <-started
+
+	// A pod that is closed certainly is not the one that runs the job.
+	closed := open(t, pool, quick)
+	require.NoError(t, closed.Close(t.Context()))
+	_, s := send(route(closed, "a", fn), http.MethodDelete, ids[0], "", "")
+	assert.Equal(t, job.Canceled, s.State)
+	<-ctx.Done()
+	await(t, pods[0], ids[0], job.Canceled)
+	await(t, pods[1], ids[0], job.Canceled)
+	assert.Empty(t, started)
+	assert.Equal(t, 1, query[int](t, pool, `SELECT count(*) FROM asynckit.river_job`))
+}
+
+func TestForcedCloseHandsTheJobOn(t *testing.T) {
+	t.Parallel()
+	pool, started := migrated(t), make(chan struct{})
+	old := open(t, pool, quick)
+	h := route(old, "a", func(ctx context.Context, _ *job.Job[any]) (string, error) {
+		close(started)
+		<-ctx.Done()
+		return "", errors.New("an error of its own")
+	})
+	id := submit(t, h, "")
+	<-started
+	// This pod does not know the kind, and must leave the job alone.
+	stranger := route(open(t, pool, quick), "b", answers("b"))
+
+	dead, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorContains(t, old.Close(dead), "1 unfinished")
+	require.NoError(t, old.Close(t.Context()))
+	await(t, stranger, submit(t, stranger, ""), job.Completed)
+	assert.Zero(t, await(t, h, id, job.Queued).StartedAt)
+
+	h = route(open(t, pool, quick), "a", answers("new"))
+	assert.Equal(t, "new", await(t, h, id, job.Completed).Result)
+	assert.Equal(t, 1, query[int](t, pool, `SELECT max(attempt) FROM asynckit.river_job`), "a shutdown uses up no attempt")
+}
+
+func TestKeysOutliveRiversRows(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	b := open(t, pool, quick)
+	h := route(b, "a", answers("done"))
+	done := await(t, h, submit(t, h, "k"), job.Completed)
+	assert.Equal(t, 24*time.Hour, done.ExpiresAt.Sub(done.FinishedAt))
+	assert.True(t, query[bool](t, pool, `SELECT input IS NULL FROM asynckit.job`))
+	exec(t, pool, `DELETE FROM asynckit.river_job`)
+
+	_, again := send(h, http.MethodPost, "", "k", `{}`)
+	assert.Equal(t, done, again)
+	code, _ := send(h, http.MethodPost, "", "k", `[]`)
+	assert.Equal(t, http.StatusUnprocessableEntity, code)
+}
+
+func TestARunThatWasTakenOverIsFenced(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	var runs atomic.Int32
+	first, started1, release1 := held(t, "first")
+	second, started2, release2 := held(t, "second")
+	b := open(t, pool, quick)
+	h := route(b, "a", func(ctx context.Context, j *job.Job[any]) (string, error) {
+		return []function{first, second}[runs.Add(1)-1](ctx, j)
+	})
+	id := submit(t, h, "")
+	ctx := <-started1
+	// What follows a rescue, when the first process was only cut off.
+	exec(t, pool, `UPDATE asynckit.river_job SET state = 'available'`)
+	<-started2
+	<-ctx.Done()
+	release1()
+	eventually(t, "the first run to end", func() bool { return b.Stats().Running == 1 })
+	await(t, h, id, job.Running)
+	release2()
+	assert.Equal(t, "second", await(t, h, id, job.Completed).Result)
+}
+
+func TestAJobThatRiverGaveUpFails(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	fn, started, release := held(t, "done")
+	b := open(t, pool, postgres.JobsConfig{Workers: 1})
+	h := route(b, "a", fn)
+	running := submit(t, h, "")
+	<-started
+	discarded, deleted, cancelled, waiting := submit(t, h, ""), submit(t, h, ""), submit(t, h, ""), submit(t, h, "")
+
+	require.NoError(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
+		// The lease keeps the upkeep away from one of them.
+		_, err := tx.Exec(t.Context(), fmt.Sprintf(`
+			UPDATE asynckit.job SET lease_until = now() + '1 hour' WHERE id IN ('%[3]s', '%[4]s');
+			UPDATE asynckit.river_job SET state = 'discarded', finalized_at = now() WHERE args->>'id' IN ('%[1]s', '%[4]s');
+			DELETE FROM asynckit.river_job WHERE args->>'id' IN ('%[2]s', '%[3]s')`, discarded, deleted, cancelled, running))
+		return err
+	}))
+	assert.Equal(t, "interrupted", await(t, h, discarded, job.Failed).Problem.Code)
+	assert.Equal(t, http.StatusServiceUnavailable, await(t, h, deleted, job.Failed).Problem.Status)
+	_, s := send(h, http.MethodDelete, cancelled, "", "")
+	assert.Equal(t, job.Canceled, s.State)
+	release()
+	await(t, h, running, job.Completed)
+	await(t, h, waiting, job.Completed)
+}
+
+func TestAnOutageCostsNoWork(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	b := open(t, pool, postgres.JobsConfig{RescueAfter: 3 * time.Second})
+	// Sequences count through rollbacks: each statement fails the first time.
+	exec(t, pool, `
+		CREATE SEQUENCE queue; CREATE SEQUENCE claim; CREATE SEQUENCE beat; CREATE SEQUENCE store;
+		CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			IF nextval(TG_ARGV[0]) = 1 THEN RAISE 'outage'; END IF;
+			RETURN NEW;
+		END $$;
+		CREATE TRIGGER queue BEFORE INSERT ON asynckit.river_queue FOR EACH ROW WHEN (NEW.name = 'a') EXECUTE FUNCTION fail_once('queue');
+		CREATE TRIGGER claim BEFORE UPDATE OF run ON asynckit.job FOR EACH ROW EXECUTE FUNCTION fail_once('claim');
+		CREATE TRIGGER beat BEFORE UPDATE ON asynckit.job FOR EACH ROW WHEN (NEW.progress > 0) EXECUTE FUNCTION fail_once('beat');
+		CREATE TRIGGER store BEFORE UPDATE OF result ON asynckit.job FOR EACH ROW EXECUTE FUNCTION fail_once('store')`)
+	fn, started, release := held(t, "done")
+	h := route(b, "a", func(ctx context.Context, j *job.Job[any]) (string, error) {
+		j.SetProgress(0.5)
+		return fn(ctx, j)
+	})
+	id := submit(t, h, "")
+	eventually(t, "a heartbeat", func() bool { _, s := send(h, http.MethodGet, id, "", ""); return s.Progress > 0 })
+	release()
+	assert.Equal(t, "done", await(t, h, id, job.Completed).Result)
+	assert.Len(t, started, 1)
+	for _, sequence := range []string{"queue", "claim", "beat", "store"} {
+		assert.Greater(t, query[int](t, pool, `SELECT last_value FROM `+sequence), 1, sequence)
+	}
+}
+
+func TestBusyJobsDoNotStarveHeartbeats(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	fn, started, release := held(t, "")
+	b := open(t, pool, quick)
+	submit(t, route(b, "a", fn), "")
+	<-started
+	var conn *pgxpool.Conn
+	for range pool.Config().MaxConns {
+		var err error
+		conn, err = pool.Acquire(t.Context())
+		require.NoError(t, err)
+		defer conn.Release()
+	}
+	lease := func() (until string) {
+		require.NoError(t, conn.QueryRow(t.Context(), `SELECT coalesce(metadata->>'output', '') FROM asynckit.river_job`).Scan(&until))
+		return until
+	}
+	for range 2 {
+		before := lease()
+		eventually(t, "a heartbeat", func() bool { return lease() != before })
+	}
+	release()
+	eventually(t, "the outcome", func() bool { return b.Stats().Completed == 1 })
+}
+
+func TestLimits(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	fn, started, _ := held(t, "")
+	h := route(open(t, pool, postgres.JobsConfig{Workers: 1, MaxQueued: 1, MaxJobs: 3}), "a", fn)
+	refused := func(why string) {
+		code, _ := send(h, http.MethodPost, "", "k", `[]`)
+		assert.Equal(t, http.StatusServiceUnavailable, code, why)
+	}
+	submit(t, h, "")
+	<-started
+	id := submit(t, h, "")
+	refused("the queue is full")
+	send(h, http.MethodDelete, id, "", "")
+	send(h, http.MethodDelete, submit(t, h, ""), "", "")
+	refused("the table is full")
+
+	exec(t, pool, `DELETE FROM asynckit.job WHERE id = $1`, id)
+	submit(t, h, "k")
+	exec(t, pool, `TRUNCATE asynckit.job`)
+	submit(t, h, "")
+}
+
+func TestHugeSettings(t *testing.T) {
+	t.Parallel()
+	cfg := postgres.JobsConfig{Retention: math.MaxInt64, RescueAfter: math.MaxInt64, MaxJobs: math.MaxInt, MaxQueued: math.MaxInt}
+	h := route(open(t, migrated(t), cfg), "a", answers(""))
+	assert.Greater(t, await(t, h, submit(t, h, ""), job.Completed).ExpiresAt.Year(), 2300)
+}
+
+func TestImpossibleSettings(t *testing.T) {
+	for want, cfg := range map[string]postgres.JobsConfig{
+		"Workers must be at least 1, got -1":        {Workers: -1},
+		"Workers must be at most 10000, got 10001":  {Workers: 10001},
+		"Retention must be at least 1ms, got -1s":   {Retention: -time.Second},
+		"MaxJobs must be at least 1, got -1":        {MaxJobs: -1},
+		"MaxQueued must be at least 1, got -1":      {MaxQueued: -1},
+		"RescueAfter must be at least 1s, got 10ns": {RescueAfter: 10},
+	} {
+		assert.PanicsWithValue(t, "postgres: JobsConfig."+want, func() { _, _ = postgres.OpenJobs(t.Context(), new(pgxpool.Pool), cfg) })
+	}
+	assert.PanicsWithValue(t, "postgres: OpenJobs: pool is nil", func() { _, _ = postgres.OpenJobs(t.Context(), nil, quick) })
+	assert.PanicsWithValue(t, "postgres: Register: run is nil", func() { new(postgres.Jobs).Register("a", nil) })
+}
