@@ -43,9 +43,10 @@ func TestRebalancesRepeatNothing(t *testing.T) {
 					})
 			}
 			keepBusy := func(m *member) {
-				for m.Stats().Handled < 200 {
-					for partition := int32(0); partition < 4 && produced-y.count() < 1000; partition++ {
-						c.produce(c.admin, partition, strings.Repeat("aaabcdefgh", 10))
+				for start := time.Now(); m.Stats().Handled < 200; {
+					require.Less(t, time.Since(start), 30*time.Second, "%+v\n%+v", m.Stats(), c.GroupInfo("g"))
+					for produced-y.count() < 1000 {
+						c.produce(c.admin, int32(produced/100%4), strings.Repeat("aaabcdefgh", 10))
 						produced += 100
 					}
 					before := y.count()

@@ -62,7 +62,7 @@ func TestModel(t *testing.T) {
 				m.check()
 			}
 			if m.revoked != nil {
-				<-m.revoked
+				_ = <-m.revoked
 			}
 		})
 	}
