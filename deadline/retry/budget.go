@@ -3,6 +3,7 @@ package retry
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -70,7 +71,8 @@ func NewBudget(cfg BudgetConfig) *Budget {
 func (b *Budget) Stats() Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return Stats{Name: b.cfg.Name, Available: b.availableLocked(mono.Now()), Retries: b.retries, Rejected: b.rejected}
+	available := int(b.balanceLocked(b.debt.Load(), mono.Now()) / token)
+	return Stats{Name: b.cfg.Name, Available: available, Retries: b.retries, Rejected: b.rejected}
 }
 
 // earn credits a call whose first attempt ended with err.
@@ -103,25 +105,26 @@ func (b *Budget) spend() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := mono.Now()
-	if b.availableLocked(now) < 1 {
-		b.rejected++
-		return false
-	}
-	b.debt.Add(token)
-	b.lastSpent = now
-	b.retries++
-	return true
-}
-
-// availableLocked raises the balance to its floor, and returns the whole retries in it.
-func (b *Budget) availableLocked(now time.Duration) int {
-	burst := int64(cmp.Or(b.cfg.Burst, 10))
-	floor := min(max(int64((now-b.lastSpent)/quiet), 0), burst)
 	for {
 		debt := b.debt.Load()
-		balance := burst - (debt+token-1)/token
-		if balance >= floor || b.debt.CompareAndSwap(debt, (burst-floor)*token) {
-			return int(max(balance, floor))
+		balance := b.balanceLocked(debt, now)
+		if balance < token {
+			b.rejected++
+			return false
+		}
+		if b.debt.CompareAndSwap(debt, b.full()-balance+token) {
+			b.lastSpent = now
+			b.retries++
+			return true
 		}
 	}
 }
+
+// balanceLocked returns the balance that goes with debt, or the floor if that is more.
+func (b *Budget) balanceLocked(debt int64, now time.Duration) int64 {
+	floor := int64((now-b.lastSpent)/quiet) * token
+	return max(b.full()-debt, min(floor, b.full()))
+}
+
+// full returns the highest balance. The cap on Burst keeps it from overflowing.
+func (b *Budget) full() int64 { return int64(min(cmp.Or(b.cfg.Burst, 10), math.MaxInt32)) * token }

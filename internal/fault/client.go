@@ -14,26 +14,34 @@ var ErrOutcome = errors.New("the outcome of a call")
 
 type clientKey struct{}
 
-// A clientDeadline is a time that follows from a client's header.
+// A clientDeadline is a context that carries a time which follows from a client's header.
 type clientDeadline struct {
+	context.Context
 	at       time.Time
-	earliest *atomic.Pointer[time.Time] // of all that follow from that header
+	first    *clientDeadline           // the header's own
+	earliest atomic.Pointer[time.Time] // in first only: of all that follow from the header
+}
+
+func (c *clientDeadline) Value(key any) any {
+	if key == (clientKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
 }
 
 // MarkClientDeadline records that at follows from a client's header. The mark
 // applies to a context only while at is its deadline, so a shorter limit or
 // [context.WithoutCancel] sheds it.
 func MarkClientDeadline(ctx context.Context, at time.Time) context.Context {
-	mark := &clientDeadline{at: at}
+	mark := &clientDeadline{Context: ctx, at: at}
+	mark.first = mark
 	if parent := clientMark(ctx); parent != nil {
-		mark.earliest = parent.earliest
-	} else {
-		mark.earliest = new(atomic.Pointer[time.Time])
+		mark.first = parent.first
 	}
 	for {
-		old := mark.earliest.Load()
-		if old != nil && old.Before(at) || mark.earliest.CompareAndSwap(old, &mark.at) {
-			return context.WithValue(ctx, clientKey{}, mark)
+		old := mark.first.earliest.Load()
+		if old != nil && old.Before(at) || mark.first.earliest.CompareAndSwap(old, &mark.at) {
+			return mark
 		}
 	}
 }
@@ -46,7 +54,7 @@ func HasClientDeadline(ctx context.Context) bool { return clientMark(ctx) != nil
 // lost its cause: many libraries return ctx.Err() or a socket's timeout.
 func ClientTimeSpent(ctx context.Context) bool {
 	mark := clientMark(ctx)
-	return mark != nil && time.Until(*mark.earliest.Load()) <= 0
+	return mark != nil && time.Until(*mark.first.earliest.Load()) <= 0
 }
 
 func clientMark(ctx context.Context) *clientDeadline {
