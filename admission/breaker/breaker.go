@@ -84,7 +84,6 @@ type change struct{ from, to State }
 type call struct {
 	period uint64
 	probe  *list.Node[time.Duration] // nil while closed
-	start  time.Duration             // set if calls are timed
 }
 
 // Stats is a snapshot of a [Breaker].
@@ -145,8 +144,9 @@ func (b *Breaker) Reset() {
 	b.enterLocked(Closed)
 }
 
-// admit decides on a call that did not find the breaker closed. The caller
-// must notify, once it is ready to give back the probe's slot.
+// admit decides on a call that did not find the breaker closed. Only a probe
+// can have changed the state: its caller must notify, once it is ready to give
+// back the slot.
 func (b *Breaker) admit() (call, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -104,7 +104,7 @@ func TestDefaults(t *testing.T) {
 		hung := []func(error){begin(b), begin(b), begin(b)}
 		time.Sleep(30*time.Second - 1)
 		assert.Nil(t, begin(b))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.NoError(t, call(b, 2, nil))
 		for _, end := range hung {
 			end(nil)

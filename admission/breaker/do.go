@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/mono"
@@ -32,35 +33,33 @@ func Do[T any](ctx context.Context, b *Breaker, fn func(context.Context) (T, err
 	c := call{period: b.closedPeriod.Load()}
 	if c.period == 0 {
 		if c, err = b.admit(); err != nil {
-			b.notify()
 			return v, err
 		}
 	}
 
-	verdict := failed // unless fn returns
+	var start time.Duration
+	verdict := ignored // if OnStateChange calls Goexit
 	defer func() {
+		if b.cfg.SlowCall > 0 && verdict != ignored && mono.Now()-start >= b.cfg.SlowCall {
+			verdict |= slow
+		}
 		if verdict != good || !b.spotless.Load() {
 			b.record(c, verdict)
 		}
 	}()
 	if c.probe != nil {
-		verdict = ignored // if the hook calls Goexit
 		b.notify()
-		verdict = failed
 	}
 	if b.cfg.SlowCall > 0 {
-		c.start = mono.Now()
+		start = mono.Now()
 	}
 
+	verdict = failed // unless fn returns
 	v, err = fn(ctx)
-
 	if err == nil && ctx.Err() == nil {
 		verdict = good
 	} else {
 		verdict = b.judge(ctx, err)
-	}
-	if b.cfg.SlowCall > 0 && verdict != ignored && mono.Now()-c.start >= b.cfg.SlowCall {
-		verdict |= slow
 	}
 	return v, err
 }
