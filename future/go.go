@@ -46,7 +46,7 @@ func Go[T any](ctx context.Context, fn func(context.Context) (T, error)) *Future
 	}
 	f := new(Future[T])
 	q := query.New(ctx, "future.Go", fn, receiver[T]{f})
-	f.stop = q.Cancel
+	f.work = &q.Context
 	go q.Run()
 	return f
 }
@@ -64,7 +64,7 @@ func GoOn[T any](ctx context.Context, ex Executor, fn func(context.Context) (T, 
 	}
 	f := new(Future[T])
 	q := query.New(ctx, "future.GoOn", fn, receiver[T]{f})
-	f.stop = q.Cancel
+	f.work = &q.Context
 	q.Submit(ctx, ex)
 	return f
 }
@@ -108,33 +108,31 @@ func (s *thenOn[T, U]) fire(*edge) queue {
 	if err := fault.ContextErr(h.ctx); err != nil {
 		return s.fail(err)
 	}
-	fn := func(ctx context.Context) (U, error) { return h.fn(ctx, from.value) }
-
-	switch h.ex.(type) {
-	case Inline, *Inline:
-		// Settling s from inside the query would nest the rest of the chain in it.
-		var r recorder[U]
-		s.prepareQuery(h.ctx, fn, &r).Run()
-		return s.settle(r.value, r.err)
+	work := new(query.Context) // bounds the wait for room as well as fn
+	work.Init(h.ctx)
+	if !s.lockPending() {
+		return queue{}
 	}
-	q := s.prepareQuery(h.ctx, fn, receiver[U]{&s.Future})
-	go func() {
-		pprof.SetGoroutineLabels(h.ctx) // not those of whoever settled the source
-		q.Submit(h.ctx, h.ex)
-	}()
-	return queue{}
+	s.work = work
+	s.mu.Unlock()
+	return h.start(work, from.value, &s.Future)
 }
 
-// prepareQuery returns a query that ends when s settles.
-func (s *thenOn[T, U]) prepareQuery(ctx context.Context, fn func(context.Context) (U, error), to query.Receiver[U]) *query.Query[U] {
-	q := query.New(ctx, "future.ThenOn", fn, to)
-	if s.lockPending() {
-		s.stop = q.Cancel
-		s.mu.Unlock()
-	} else {
-		q.Cancel(s.err)
+// start sets fn off to settle out, and returns what is due if it already has.
+func (h handOff[T, U]) start(work context.Context, v T, out *Future[U]) queue {
+	fn := func(ctx context.Context) (U, error) { return h.fn(ctx, v) }
+	switch h.ex.(type) {
+	case Inline, *Inline:
+		// Settling out from inside the query would nest the rest of the chain in it.
+		var r recorder[U]
+		query.New(work, "future.ThenOn", fn, &r).Run()
+		return out.settle(r.value, r.err)
 	}
-	return q
+	go func() {
+		pprof.SetGoroutineLabels(h.ctx) // not those of whoever settled the source
+		query.New(work, "future.ThenOn", fn, receiver[U]{out}).Submit(h.ctx, h.ex)
+	}()
+	return queue{}
 }
 
 // A recorder keeps the outcome of a query.

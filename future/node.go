@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/asynckit/asynckit/internal/query"
 )
 
 // A node is the part of a future that does not depend on its type.
@@ -28,11 +30,12 @@ type node struct {
 	settled atomic.Bool // set under mu, after which err and the value never change
 	waiters int32       // blocked calls of Await
 	pinned  bool        // Future.Done was called
+	shared  bool        // either Done was called, so done must be closed
 	err     error
-	done    chan struct{}           // made on demand
-	stages  queue                   // the edges that lead from here
-	inputs  *edge                   // the edges that lead here, through sibling
-	stop    context.CancelCauseFunc // ends the work that would settle this node
+	done    chan struct{}  // made on demand
+	stages  queue          // the edges that lead from here
+	inputs  *edge          // the edges that lead here, through sibling
+	work    *query.Context // of the work that would settle this node
 }
 
 // closed is the Done channel of every settled future.
@@ -76,13 +79,13 @@ func (n *node) settleAndUnlock(err, reason error) queue {
 // publishAndUnlock makes n's result visible and stops its work. It returns the
 // claims that are left to drop and the channel that is left to close.
 func (n *node) publishAndUnlock(err, reason error) (*edge, chan struct{}) {
-	inputs, done, stop := n.inputs, n.done, n.stop
-	n.inputs, n.done, n.stop = nil, nil, nil
+	inputs, done, work := n.inputs, n.done, n.work
+	n.inputs, n.done, n.work = nil, nil, nil
 	n.err = err
 	n.settled.Store(true)
 	n.mu.Unlock()
-	if stop != nil {
-		stop(reason)
+	if work != nil {
+		work.Cancel(reason)
 	}
 	return inputs, done
 }
@@ -112,10 +115,11 @@ func drop(todo *edge, reason error) (due queue) {
 		}
 		inputs, done := source.publishAndUnlock(reason, reason)
 		wake(done)
-		for inputs != nil {
-			next := inputs.sibling
-			inputs.sibling, todo = todo, inputs
-			inputs = next
+		if last := inputs; last != nil {
+			for last.sibling != nil {
+				last = last.sibling
+			}
+			last.sibling, todo = todo, inputs
 		}
 	}
 	return due
@@ -151,7 +155,7 @@ func (n *node) channel(pin bool) <-chan struct{} {
 		return closed
 	}
 	defer n.mu.Unlock()
-	n.pinned = n.pinned || pin
+	n.pinned, n.shared = n.pinned || pin, true
 	return n.doneLocked()
 }
 
@@ -182,7 +186,9 @@ func (n *node) wait(ctx context.Context) bool {
 	if !n.lockPending() {
 		return true
 	}
-	n.waiters--
+	if n.waiters--; n.waiters == 0 && !n.shared {
+		n.done = nil // a channel from a synctest bubble must not outlive it
+	}
 	n.mu.Unlock()
 	return false
 }

@@ -12,11 +12,11 @@ package guard
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/query"
 )
 
 var (
@@ -41,34 +41,25 @@ type PanicError = fault.PanicError
 // ends [Guard.Context], calls deliver, runs the cleanups, and closes [Guard.Done].
 // The losers do not wait for any of that.
 type Guard[T any] struct {
-	ctx context.Context
+	work    query.Context // its parent is the context given to New
+	unwatch func() bool   // stops watching that parent; not read once it has ended
 
-	mu sync.Mutex
+	// Written by the winner before deliver runs.
+	value T
+	err   error
 
-	// The result, which never changes once outcome has left Pending.
-	outcome Outcome
-	value   T
-	err     error
-	cause   error // for the work's context
-	byCtx   bool  // the end of ctx finished the guard
-
-	// What the winner takes away.
-	deliver   func(T, error)
-	unwatch   func() bool // stops watching ctx
+	mu        sync.Mutex
+	outcome   Outcome
+	overdue   bool   // the latest timeout has passed
+	cleaned   bool   // deliver and every cleanup have run
+	timeouts  uint64 // calls of SetTimeout: the timer of an earlier one is stale
 	timer     *time.Timer
+	deliver   func(T, error)
 	onTimeout func()
-
-	timeouts uint64 // calls of SetTimeout: the timer of an earlier one is stale
-	overdue  bool   // the latest timeout has passed
-	onLate   func(T, error)
-
-	work     context.Context // made on demand
-	stopWork context.CancelCauseFunc
-
-	cleanups []func()
-	room     [2]func()     // for the first cleanups
-	cleaned  bool          // deliver and every cleanup have run
-	done     chan struct{} // made on demand
+	onLate    func(T, error)
+	cleanups  []func()
+	room      [2]func()     // for the first cleanups
+	done      chan struct{} // made on demand
 }
 
 // New returns a pending guard, with no timeout. Deliver, which may be nil, gets
@@ -78,15 +69,13 @@ type Guard[T any] struct {
 // is a timeout, with an error that also matches that cause. Every result offered
 // after that is late. If ctx has ended already, deliver runs before New returns.
 func New[T any](ctx context.Context, deliver func(T, error)) *Guard[T] {
-	g := &Guard[T]{ctx: ctx, deliver: deliver}
+	g := &Guard[T]{deliver: deliver}
+	g.work.Init(ctx)
 	g.cleanups = g.room[:0]
 	if ctx.Err() != nil {
 		g.Cancel()
 	} else if ctx.Done() != nil {
-		unwatch := context.AfterFunc(ctx, func() { g.Cancel() })
-		g.mu.Lock()
-		g.unwatch = unwatch
-		g.mu.Unlock()
+		g.unwatch = context.AfterFunc(ctx, func() { g.Cancel() })
 	}
 	return g
 }
@@ -108,115 +97,6 @@ func (g *Guard[T]) Fail(err error) bool {
 // whether it was still pending.
 func (g *Guard[T]) Cancel() bool { return g.abort(Canceled, ErrCanceled, always) }
 
-// offer finishes g with a result, or else reports that result as late.
-func (g *Guard[T]) offer(v T, err error) bool {
-	if err == nil && g.finish(Succeeded, v, nil, always) || err != nil && g.abort(Failed, err, always) {
-		return true
-	}
-	g.mu.Lock()
-	onLate := g.onLate
-	g.mu.Unlock()
-	if onLate != nil {
-		fault.Contain(g.ctx, "guard OnLate", func() { onLate(v, err) })
-	}
-	return false
-}
-
-// abort is finish without a value.
-func (g *Guard[T]) abort(outcome Outcome, err error, timeout uint64) bool {
-	var zero T
-	return g.finish(outcome, zero, err, timeout)
-}
-
-// always is the timeout argument of an attempt that no SetTimeout can call off.
-const always = 0
-
-// finish makes an attempt to decide g, and reports whether it won. A timer
-// passes the number of its timeout, and loses if that has been replaced.
-func (g *Guard[T]) finish(outcome Outcome, v T, err error, timeout uint64) bool {
-	// The watcher of ctx runs on its own goroutine, so work that saw ctx end may
-	// get here first, with an error of its own. Whoever comes acts for the watcher.
-	var cause error
-	ended := g.ctx.Err() != nil
-	switch {
-	case ended:
-		var zero T
-		v = zero
-		outcome, err = endOf(g.ctx)
-		cause = context.Cause(g.ctx)
-	case err != nil && fault.IsTimeout(err):
-		cause = ErrTimeout
-	default:
-		cause = ErrCanceled
-	}
-
-	g.mu.Lock()
-	if g.outcome != Pending || timeout != always && timeout != g.timeouts {
-		g.mu.Unlock()
-		return false
-	}
-	if g.overdue && !ended && outcome != Canceled {
-		cause = ErrTimeout // a fallback does not hide that the work took too long
-	}
-	g.outcome, g.value, g.err, g.cause, g.byCtx = outcome, v, err, cause, ended
-	deliver, unwatch, timer, stopWork := g.deliver, g.unwatch, g.timer, g.stopWork
-	g.deliver, g.unwatch, g.timer, g.onTimeout = nil, nil, nil, nil
-	g.mu.Unlock()
-
-	if unwatch != nil {
-		unwatch()
-	}
-	if timer != nil {
-		timer.Stop()
-	}
-	if stopWork != nil {
-		stopWork(cause)
-	}
-	g.wrapUp(deliver)
-	return !ended
-}
-
-// endOf returns the outcome and the error of a guard whose context has ended.
-func endOf(ctx context.Context) (Outcome, error) {
-	err := fault.ContextErr(ctx)
-	if fault.IsTimeout(err) {
-		return TimedOut, fmt.Errorf("%w: %w", ErrTimeout, err)
-	}
-	return Canceled, fmt.Errorf("%w: %w", ErrCanceled, err)
-}
-
-// wrapUp calls deliver, if any, then the cleanups, and closes Done.
-func (g *Guard[T]) wrapUp(deliver func(T, error)) {
-	returned := false
-	defer func() {
-		if !returned { // Goexit: this goroutine is ending
-			go g.wrapUp(nil)
-		}
-	}()
-	if deliver != nil {
-		fault.Contain(g.ctx, "guard deliver", func() { deliver(g.value, g.err) })
-	}
-	for cleanup := g.nextCleanup(); cleanup != nil; cleanup = g.nextCleanup() {
-		fault.Contain(g.ctx, "guard cleanup", cleanup)
-	}
-	returned = true
-}
-
-// nextCleanup takes the newest cleanup. If none is left, it closes Done.
-func (g *Guard[T]) nextCleanup() (cleanup func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if last := len(g.cleanups) - 1; last >= 0 {
-		cleanup, g.cleanups = g.cleanups[last], g.cleanups[:last]
-		return cleanup
-	}
-	if g.done != nil {
-		close(g.done)
-	}
-	g.cleaned, g.done, g.cleanups, g.room = true, closed, nil, [2]func(){}
-	return nil
-}
-
 // Defer adds a cleanup. Each runs once, after deliver, the last one added first.
 // If [Guard.Done] is closed, cleanup runs before Defer returns.
 func (g *Guard[T]) Defer(cleanup func()) {
@@ -228,7 +108,7 @@ func (g *Guard[T]) Defer(cleanup func()) {
 	}
 	g.mu.Unlock()
 	if cleaned {
-		fault.Contain(g.ctx, "guard cleanup", cleanup)
+		fault.Contain(g.work.Parent(), "guard cleanup", cleanup)
 	}
 }
 
@@ -267,11 +147,15 @@ func (g *Guard[T]) Wait() (T, error) {
 }
 
 // Outcome tells how the guard finished, from the moment that is decided: it is
-// no longer [Pending] when deliver runs.
+// no longer [Pending] when [Guard.Context] has ended, or when deliver runs.
 func (g *Guard[T]) Outcome() Outcome {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.outcome
+	outcome := g.outcomeLocked()
+	g.mu.Unlock()
+	if outcome == byContext {
+		outcome, _ = endOf(g.work.Parent())
+	}
+	return outcome
 }
 
 // need panics unless the argument of op was given.

@@ -3,7 +3,7 @@ package guard
 import "strconv"
 
 // An Outcome is how a guard finished.
-type Outcome int
+type Outcome int8
 
 // The outcomes of a guard.
 const (

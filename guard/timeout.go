@@ -59,7 +59,7 @@ func (g *Guard[T]) expire(timeout uint64) {
 	onTimeout := g.onTimeout
 	g.mu.Unlock()
 
-	fault.Call(g.ctx, "guard OnTimeout", func(ctx context.Context) (struct{}, error) {
+	fault.Call(g.work.Parent(), "guard OnTimeout", func(ctx context.Context) (struct{}, error) {
 		if onTimeout != nil && ctx.Err() == nil {
 			onTimeout()
 		}

@@ -21,21 +21,7 @@ type Executor interface {
 // Its cause is that context's, if that ended first. It is [ErrTimeout] if the
 // guard timed out, even with a fallback, or failed with a timeout, and otherwise
 // [ErrCanceled]. The guard's timeout can move, so it is not the context's deadline.
-func (g *Guard[T]) Context() context.Context {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.work == nil {
-		parent := g.ctx
-		if g.outcome != Pending && !g.byCtx {
-			parent = context.WithoutCancel(parent) // its end came second, if at all
-		}
-		g.work, g.stopWork = context.WithCancelCause(parent)
-		if g.outcome != Pending {
-			g.stopWork(g.cause)
-		}
-	}
-	return g.work
-}
+func (g *Guard[T]) Context() context.Context { return &g.work }
 
 // Go runs fn on ex, or on a new goroutine if ex is nil, and finishes the guard
 // with its result, its panic or the executor's refusal. It blocks for as long as

@@ -5,7 +5,6 @@ package query
 import (
 	"context"
 	"sync/atomic"
-	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
 )
@@ -25,37 +24,59 @@ type Receiver[T any] interface {
 
 // A Query is one call of a function. Start it once, with Run or Submit.
 type Query[T any] struct {
-	// Cancel ends the function's context, or skips it if it has not started.
-	Cancel context.CancelCauseFunc
+	// Context is the function's. Cancelling it before the start skips the function.
+	Context Context
 
-	ctx   context.Context
 	where string
+	taken atomic.Bool // whoever sets it owns fn and to, and clears them
 	fn    func(context.Context) (T, error)
 	to    Receiver[T]
-	taken atomic.Bool // by whoever will tell the receiver
 }
 
 // New prepares a call of fn under ctx. Where names it in the log of a panic.
 func New[T any](ctx context.Context, where string, fn func(context.Context) (T, error), to Receiver[T]) *Query[T] {
-	q := &Query[T]{where: where, fn: fn, to: to}
-	q.ctx, q.Cancel = context.WithCancelCause(ctx)
-	return q
+	return &Query[T]{Context: Context{parent: ctx}, where: where, fn: fn, to: to}
 }
 
 // Run calls the function on this goroutine.
-func (q *Query[T]) Run() { q.call(q.ctx) }
-
-// Submit hands the function to ex. If abandon ends while the task is queued,
-// the query is skipped then and there, rather than when a worker gets to it.
-func (q *Query[T]) Submit(abandon context.Context, ex Executor) {
-	unwatch := func() bool { return false }
-	if abandon.Done() != nil {
-		unwatch = context.AfterFunc(abandon, func() { q.skip(fault.ContextErr(abandon)) })
+func (q *Query[T]) Run() {
+	ctx := &q.Context
+	if ctx.Err() != nil {
+		q.skip(fault.ContextErr(ctx))
+		return
 	}
-	fault.Call(q.ctx, q.where, func(ctx context.Context) (struct{}, error) {
+	if q.taken.Swap(true) {
+		return
+	}
+	// This is fault.Call without its frames: what the receiver does from here
+	// then fits in the stack that a new goroutine starts with.
+	returned := false
+	defer func() {
+		if !returned {
+			var zero T
+			err := fault.Recovered(ctx, q.where, recover())
+			q.end().Returned(zero, err)
+		}
+	}()
+	v, err := q.fn(ctx)
+	returned = true
+	// A bare ctx.Err() says "canceled" even when the cause is a timeout.
+	if err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped error is fn's own
+		err = fault.ContextErr(ctx)
+	}
+	q.end().Returned(v, err)
+}
+
+// Submit hands the function to ex; a panic in ex counts as a refusal. If abandon
+// ends while the task is queued, the query is skipped then and there, rather than
+// when a worker gets to it.
+func (q *Query[T]) Submit(abandon context.Context, ex Executor) {
+	unwatch := q.watch(abandon)
+	fault.Call(q.Context.parent, q.where, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, ex.Submit(ctx, func(task context.Context) {
 			unwatch()
-			q.runAs(task)
+			q.Context.task = task
+			q.Run()
 		})
 	}, func(_ struct{}, err error) {
 		if err != nil {
@@ -65,61 +86,25 @@ func (q *Query[T]) Submit(abandon context.Context, ex Executor) {
 	})
 }
 
-// runAs calls the function as an executor's task.
-func (q *Query[T]) runAs(task context.Context) {
-	if task.Err() != nil {
-		q.Cancel(fault.ContextErr(task))
-	} else if task.Done() != nil {
-		defer context.AfterFunc(task, func() { q.Cancel(fault.ContextErr(task)) })()
+func (q *Query[T]) watch(ctx context.Context) (unwatch func() bool) {
+	if ctx.Done() == nil {
+		return unwatched
 	}
-	q.call(&joined{Context: q.ctx, task: task, values: context.WithoutCancel(task)})
+	return context.AfterFunc(ctx, func() { q.skip(fault.ContextErr(ctx)) })
 }
 
-func (q *Query[T]) call(ctx context.Context) {
-	if err := fault.ContextErr(ctx); err != nil {
-		q.skip(err)
-		return
-	}
-	if q.taken.Swap(true) {
-		return
-	}
-	fault.Call(ctx, q.where, q.fn, func(v T, err error) {
-		// A bare ctx.Err() says "canceled" even when the cause is a timeout.
-		if err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped error is fn's own
-			err = fault.ContextErr(ctx)
-		}
-		q.Cancel(nil)
-		q.to.Returned(v, err)
-	})
-}
+func unwatched() bool { return false }
 
 func (q *Query[T]) skip(err error) {
 	if !q.taken.Swap(true) {
-		q.Cancel(nil)
-		q.to.Skipped(err)
+		q.end().Skipped(err)
 	}
 }
 
-// joined is a query's context with the values and deadline of a task's.
-type joined struct {
-	context.Context
-	task context.Context
-	// Package context finds a cause through Value. Looking at the task through
-	// WithoutCancel leaves that question to the query's context.
-	values context.Context
-}
-
-func (c *joined) Value(key any) any {
-	if v := c.values.Value(key); v != nil {
-		return v
-	}
-	return c.Context.Value(key)
-}
-
-func (c *joined) Deadline() (time.Time, bool) {
-	deadline, ok := c.Context.Deadline()
-	if other, has := c.task.Deadline(); has && (!ok || other.Before(deadline)) {
-		return other, true
-	}
-	return deadline, ok
+// end ends the context, which others may keep, and takes the receiver out of q.
+func (q *Query[T]) end() Receiver[T] {
+	to := q.to
+	q.fn, q.to = nil, nil
+	q.Context.Cancel(context.Canceled)
+	return to
 }
