@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,7 +44,7 @@ type Bulkhead struct {
 	maxWaiting         int
 	errFull, errClosed error
 
-	mu         sync.Mutex // taken through lock and unlock, which move the count
+	mu         spin.Mutex // taken through lock and unlock, which move the count
 	limit      int
 	inUse      int
 	closed     bool

@@ -1,19 +1,9 @@
 package task
 
-import (
-	"runtime"
-	"runtime/pprof"
-	"sync/atomic"
+import "runtime/pprof"
 
-	"github.com/asynckit/asynckit/internal/spin"
-)
-
-const (
-	// collectEvery is how many tasks may start before the inbox is looked at.
-	collectEvery = 128
-	// beatEvery is how many tasks start for each step of crew.pulse.
-	beatEvery = 4
-)
+// collectEvery is how many tasks may end before a worker looks at the inbox.
+const collectEvery = 128
 
 // A crew is the state of a group's goroutines.
 //
@@ -29,10 +19,7 @@ type crew struct {
 	hired   bool
 	id      uint64 // of the recruit; a dismissal moves it on
 	recruit func() // kept, because a go statement with arguments allocates
-	turns   uint
-
-	// A recruit reads these without the lock.
-	pulse, pulseAtHire atomic.Uint32
+	turns   uint   // tasks ended, to pace the looks at the inbox
 }
 
 // hireOrDismissLocked returns the function to start, if it hired.
@@ -47,14 +34,12 @@ func (g *Group) hireOrDismissLocked() func() {
 		id := c.id
 		c.recruit = func() { g.join(id) }
 	}
-	c.pulseAtHire.Store(c.pulse.Load())
 	return c.recruit
 }
 
 // join is the start of a recruit.
 func (g *Group) join(id uint64) {
 	pprof.SetGoroutineLabels(g.labels) // in place of those of the request that hired it
-	g.crew.standBy()
 	g.mu.Lock()
 	if id != g.crew.id {
 		g.mu.Unlock()
@@ -62,23 +47,6 @@ func (g *Group) join(id uint64) {
 	}
 	g.crew.hired = false
 	g.work(g.takeAndUnlock(true))
-}
-
-// standBy waits for as long as the goroutines at work start several tasks a
-// microsecond. The lock is then what limits them, and one more would slow them.
-func (c *crew) standBy() {
-	const racing = 2
-	if c.pulse.Load()-c.pulseAtHire.Load() < racing {
-		return
-	}
-	for {
-		before := c.pulse.Load()
-		spin.Pause()
-		if c.pulse.Load()-before < racing {
-			return
-		}
-		runtime.Gosched()
-	}
 }
 
 // work runs t, and then other tasks until none is unmanned.
@@ -102,9 +70,7 @@ func (g *Group) next(t *Task, lane any) (*Task, any) {
 	g.finishLocked(t)
 	g.cfg.Finish(lane)
 	g.placeLocked()
-	if g.crew.turns++; g.crew.turns%beatEvery == 0 {
-		g.crew.pulse.Add(1)
-	}
+	g.crew.turns++
 	return g.takeAndUnlock(g.crew.turns%collectEvery == 0)
 }
 

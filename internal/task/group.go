@@ -3,8 +3,9 @@ package task
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
+
+	"github.com/asynckit/asynckit/internal/spin"
 
 	"github.com/asynckit/asynckit/internal/diag"
 	"github.com/asynckit/asynckit/internal/drain"
@@ -30,7 +31,7 @@ type Config struct {
 // A task is accepted, then ready (nothing but a worker is missing), then
 // running, then finished. It counts as running from the moment that one of the
 // Workers places is free for it, so the counts never depend on the scheduler.
-// Until a goroutine takes it, it is unmanned: see [Group.work].
+// Until a goroutine takes it, it is unmanned: see [crew].
 //
 // Every change ends in Unlock, which gives out free places and hires.
 type Group struct {
@@ -39,7 +40,7 @@ type Group struct {
 	labels  context.Context
 	aborted atomic.Pointer[scope] // a cancelled scope, once a Close has given up
 
-	mu        sync.Mutex
+	mu        spin.Mutex
 	ledger    ledger
 	crew      crew
 	workers   int

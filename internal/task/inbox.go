@@ -1,13 +1,12 @@
 package task
 
-import "sync"
+import "github.com/asynckit/asynckit/internal/spin"
 
 // maxInbox bounds an inbox, and so the memory that an idle one keeps.
 const maxInbox = 512
 
 // An Inbox lets submitters leave tasks without taking the group's lock, which
-// the workers take after every task. Two cores that fight over one lock are
-// several times slower than one core alone.
+// the workers take after every task.
 //
 // It is open only while a new goroutine is on its way, which will collect what
 // was left, and only for as many tasks as are sure to fit. [Group.Lock] empties
@@ -20,7 +19,7 @@ type Inbox[E any] struct {
 	spare  []E // guarded by the group's lock
 
 	_     [64]byte // keeps the workers off the submitters' cache line
-	mu    sync.Mutex
+	mu    spin.Mutex
 	items []E
 	limit int // of len(items)
 	_     [64]byte
