@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -211,6 +212,25 @@ func TestIdleBulkheadMovesBetweenBubbles(t *testing.T) {
 			held.Release()
 		})
 	}
+}
+
+// A timer that was left running would keep the bulkhead alive.
+func TestIdleBulkheadHoldsNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := bulkhead.New(bulkhead.Config{Limit: 1})
+		held := take(t, b, 1)
+		for _, timeout := range []time.Duration{time.Hour, time.Minute} {
+			go func() {
+				p, _ := b.TryAcquire(bg, timeout)
+				p.Release()
+			}()
+			synctest.Wait()
+		}
+		held.Release()
+		time.Sleep(time.Second)
+		time.Sleep(time.Second) // starting a timer clears out the stopped ones
+		assert.True(t, testkit.Collected(weak.Make(b)))
+	})
 }
 
 func TestAllocations(t *testing.T) {

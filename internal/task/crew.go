@@ -1,9 +1,16 @@
 package task
 
-import "runtime/pprof"
+import (
+	"runtime"
+	"runtime/pprof"
+)
 
-// collectEvery is how many tasks may end before a worker looks at the inbox.
-const collectEvery = 128
+const (
+	// collectEvery is how many tasks may end before a worker looks at the inbox.
+	collectEvery = 128
+	// maxDismissed is how many dismissed recruits may be waiting for a core.
+	maxDismissed = 64
+)
 
 // A crew is the state of a group's goroutines.
 //
@@ -13,28 +20,37 @@ const collectEvery = 128
 // for a slow one while a place is free, and yet quick tasks are run by a few
 // goroutines, not by one each.
 //
-// A recruit is dismissed when nothing is left for it. Otherwise it could be given
-// a task of a later busy period, which may belong to another synctest bubble.
+// A recruit that has not arrived when the group falls idle is dismissed. It must
+// not be given a task of a later busy period, which may be in a synctest bubble.
 type crew struct {
-	hired   bool
-	id      uint64 // of the recruit; a dismissal moves it on
-	recruit func() // kept, because a go statement with arguments allocates
-	turns   uint   // tasks ended, to pace the looks at the inbox
+	hired     bool
+	id        uint64 // of the recruit; a dismissal moves it on
+	recruit   func() // kept, because a go statement with arguments allocates
+	dismissed int    // recruits that have yet to find that out
+	turns     uint   // tasks ended, to pace the looks at the inbox
 }
 
-// hireOrDismissLocked returns the function to start, if it hired.
-func (g *Group) hireOrDismissLocked() func() {
+func (g *Group) hireAndUnlock() {
 	c := &g.crew
-	if c.hired = !c.hired; !c.hired {
-		c.id++
-		c.recruit = nil
-		return nil
-	}
 	if c.recruit == nil {
 		id := c.id
 		c.recruit = func() { g.join(id) }
 	}
-	return c.recruit
+	c.hired = true
+	recruit, crowded := c.recruit, c.dismissed >= maxDismissed
+	g.mu.Unlock()
+	go recruit()
+	if crowded {
+		// The scheduler favours the newest goroutine, so a tight loop of submit
+		// and wait would otherwise leave thousands of the old ones behind.
+		runtime.Gosched()
+	}
+}
+
+func (c *crew) dismiss() {
+	c.hired, c.recruit = false, nil
+	c.id++
+	c.dismissed++
 }
 
 // join is the start of a recruit.
@@ -42,6 +58,7 @@ func (g *Group) join(id uint64) {
 	pprof.SetGoroutineLabels(g.labels) // in place of those of the request that hired it
 	g.mu.Lock()
 	if id != g.crew.id {
+		g.crew.dismissed--
 		g.mu.Unlock()
 		return
 	}
@@ -52,8 +69,8 @@ func (g *Group) join(id uint64) {
 // work runs t, and then other tasks until none is unmanned.
 func (g *Group) work(t *Task, lane any) {
 	defer func() {
-		if t != nil { // it called runtime.Goexit, so another goroutine goes on
-			go func() { g.work(g.next(t, lane)) }()
+		if t != nil {
+			go g.takeOver(t, lane)
 		}
 	}()
 	for t != nil {
@@ -61,6 +78,9 @@ func (g *Group) work(t *Task, lane any) {
 		t, lane = g.next(t, lane)
 	}
 }
+
+// takeOver goes on for a goroutine that t ended with runtime.Goexit.
+func (g *Group) takeOver(t *Task, lane any) { g.work(g.next(t, lane)) }
 
 // next finishes t and takes another task, if one is unmanned.
 func (g *Group) next(t *Task, lane any) (*Task, any) {

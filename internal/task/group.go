@@ -87,14 +87,14 @@ func (g *Group) unlock(refill bool) {
 		g.cfg.Inbox.open()
 		g.inboxOpen = true
 	}
-	var recruit func()
-	if g.crew.hired != (g.unmanned > 0) {
-		recruit = g.hireOrDismissLocked()
+	if g.unmanned > 0 && !g.crew.hired {
+		g.hireAndUnlock()
+		return
+	}
+	if g.running == 0 && g.crew.hired {
+		g.crew.dismiss()
 	}
 	g.mu.Unlock()
-	if recruit != nil {
-		go recruit()
-	}
 }
 
 func (g *Group) collectLocked(shut bool) {

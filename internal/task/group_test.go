@@ -225,6 +225,38 @@ func TestFlush(t *testing.T) {
 	})
 }
 
+// On one core, each burst is over before the goroutine hired for its second task has run.
+func TestLateGoroutines(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	each(t, func(t *testing.T, newExecutor maker) {
+		e, done, before := newExecutor(4, 100, true), make(chan struct{}, 1), runtime.NumGoroutine()
+		burst := func() {
+			_ = e.submit(bg, nothing)
+			_ = e.submit(bg, func(context.Context) { done <- struct{}{} })
+			<-done
+			for e.stats().running > 0 {
+				runtime.Gosched()
+			}
+		}
+		most := 0
+		for range 2000 {
+			burst()
+			most = max(most, runtime.NumGoroutine())
+		}
+		assert.Less(t, most-before, 200, "they do not pile up")
+
+		for range 20 {
+			burst()
+			synctest.Test(t, func(t *testing.T) {
+				now := time.Now()
+				require.NoError(t, e.submit(bg, func(context.Context) { assert.True(t, now.Equal(time.Now()), "ran outside the bubble") }))
+				synctest.Wait()
+				assert.Zero(t, e.stats())
+			})
+		}
+	})
+}
+
 func TestOneAllocationATask(t *testing.T) {
 	each(t, func(t *testing.T, newExecutor maker) {
 		e, done := newExecutor(4, 100, true), make(chan struct{})
