@@ -47,9 +47,9 @@ type Config struct {
 	MaxQueue int
 
 	// MaxWait is how long a request may wait: not at all if negative. If it is
-	// zero, a request waits for a second or ten latencies, whichever is longer,
-	// and once the queue has not been empty for that long, Low and Normal
-	// requests wait for about one latency.
+	// zero, a request waits for about ten latencies, at least 1 s and at most 30 s,
+	// and once the queue has stood for that long, Low and Normal requests wait
+	// for about one latency.
 	MaxWait time.Duration
 
 	// Rate, if not nil, is asked once for each request, of any priority, before
@@ -80,12 +80,9 @@ func New(cfg Config) *Controller {
 	if cfg.MaxWait < 0 {
 		cfg.MaxQueue = -1
 	}
-	return &Controller{
-		name:    cfg.Name,
-		rate:    cfg.Rate,
-		limiter: newLimiter(cfg.FixedLimit),
-		queue:   queue{size: cmp.Or(cfg.MaxQueue, defaultQueue), maxWait: cfg.MaxWait},
-	}
+	c := &Controller{name: cfg.Name, rate: cfg.Rate, limiter: newLimiter(cfg.FixedLimit)}
+	c.queue = queue{meter: &c.limiter.meter, size: cmp.Or(cfg.MaxQueue, defaultQueue), maxWait: cfg.MaxWait, since: never}
+	return c
 }
 
 // A Ticket is one request's place under the limit. The time for which it is held
@@ -94,7 +91,7 @@ func New(cfg Config) *Controller {
 type Ticket struct {
 	c        *Controller
 	ctx      context.Context
-	start    time.Duration
+	entry    entry
 	released bool // guarded by c.mu
 }
 
@@ -113,11 +110,11 @@ func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
 		return nil, err
 	}
 	allowed := c.rate == nil || c.rate.Allow()
-	t.start = mono.Now()
+	now := mono.Now()
 
 	c.mu.Lock()
 	if allowed && !c.closed && c.inFlight < c.limiter.limit {
-		c.enterLocked(t.start)
+		t.entry = c.enterLocked(now)
 		c.mu.Unlock()
 		return t, nil
 	}
@@ -130,7 +127,7 @@ func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
 	c.mu.Unlock()
 
 	if err == nil {
-		t.start, err = c.wait(ctx)
+		t.entry, err = c.wait(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -138,9 +135,9 @@ func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
 	return t, nil
 }
 
-func (c *Controller) enterLocked(now time.Duration) {
+func (c *Controller) enterLocked(now time.Duration) entry {
 	c.inFlight++
-	c.limiter.admitted(now)
+	return c.limiter.admitted(now)
 }
 
 func (c *Controller) refuseLocked(reason error, retryAfter time.Duration) error {
@@ -165,7 +162,7 @@ func (t *Ticket) Fail(err error) {
 	c.mu.Lock()
 	if !t.released {
 		t.released = true
-		c.limiter.finished(t.start, now, ok, c.inFlight)
+		c.limiter.finished(t.entry, now, ok, c.inFlight)
 		c.leaveLocked(now)
 	}
 	c.mu.Unlock()

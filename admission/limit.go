@@ -8,156 +8,215 @@ import (
 
 const (
 	initialLimit = 32
-	minLimit     = 2
-	stallCeiling = 1024
+	minLimit     = 2 // one to work on, and one to follow it without a gap
 
-	growBelow = 1.3
-	aim       = 1.5
-	cutAbove  = 1.9
-	depth     = 0.6
-	slack     = float64(time.Millisecond)
+	// Latencies, as multiples of the baseline.
+	cutTo    = 1.2 // what a cut aims at
+	brakeAt  = 1.4 // growth slows to a creep as it nears this
+	cutAbove = 1.6
+
+	creep        = 0.01 // the slowest growth in a window
+	trustWindows = 200  // for how many windows a baseline counts as proven
 )
 
-// A limiter estimates how many requests the service can run at once.
+// A limiter estimates how many requests the service can work on at once.
+//
+// Up to that number latency stays at a baseline. Past it, latency rises in
+// proportion while throughput stays flat. So while requests have to wait the limit
+// grows: ever faster if latency is near the baseline, and at a creep if it is
+// somewhat above. When latency is well above, the limit is cut.
+//
+// Latency also rises when the work itself gets slower, and then a cut is the
+// wrong answer. So every cut is a trial. If latency falls with it, the service
+// was congested. If not, that latency is the new baseline and the cut is undone.
+// A baseline that is old, or was learned under load, is proven the same way: by
+// cutting until latency stops falling.
 type limiter struct {
-	limit   int
-	fixed   bool
-	latency time.Duration
+	meter
+	stall stall
+	limit int // size, plus the parked requests and a stall's surge
+	fixed bool
 
-	baseline float64
-	spread   float64
+	size     float64 // how many requests may be at work
+	baseline float64 // a window's cost without congestion; 0 before the first
+	gain     float64 // of the last growth: 1 about doubles the size
+	trust    int     // windows until the baseline must be proven again
+	doubt    float64 // the last window's cost, if that was the first high one
+	trial    point   // before the cut whose effect is being measured; else zero
+
 	window   window
-	settle   int
-	probe    int
-	capacity float64
-	credit   float64
-
-	active time.Duration
-	newest time.Duration
+	settling bool // the window opens once a change has taken effect
 }
 
-type window struct {
-	start          time.Duration
-	n, ok, full    float64
-	sum, sumSquare float64
-	bound          bool
-	peak           int
-}
+// A point is a latency, and the number of requests at work that gave it.
+type point struct{ busy, cost float64 }
+
+// divide returns the cost that separates the two outcomes of a cut from p to busy:
+// about midway between a fall in proportion and no fall.
+func (p point) divide(busy float64) float64 { return p.cost * math.Pow(busy/p.busy, 0.55) }
 
 func newLimiter(fixed int) limiter {
-	return limiter{limit: cmp.Or(fixed, initialLimit), fixed: fixed > 0, spread: 0.25, newest: math.MinInt64}
-}
-
-func (l *limiter) admitted(now time.Duration) { l.active = now }
-
-func (l *limiter) stallTime() time.Duration {
-	if l.fixed {
-		return math.MaxInt64
+	return limiter{
+		meter:    meter{spread: 0.25, newest: never, epochStart: never},
+		stall:    stall{last: never},
+		limit:    cmp.Or(fixed, initialLimit),
+		fixed:    fixed > 0,
+		size:     initialLimit,
+		gain:     1,
+		window:   window{start: never},
+		settling: true,
 	}
-	return max(100*time.Millisecond, time.Duration(3*(1+l.spread)*float64(l.latency)))
 }
 
-func (l *limiter) blocked(now time.Duration, inFlight int) {
+func (l *limiter) wholeSize() int { return int(l.size + 0.5) }
+
+func (l *limiter) update() { l.limit = l.parked + l.wholeSize() + l.stall.surge }
+
+func (l *limiter) admitted(now time.Duration) entry {
+	l.stall.active = now
+	if l.window.start == never {
+		l.window.start = now
+	}
+	return l.enter(now)
+}
+
+// blocked notes that a request may have to wait. It reports a stall, as unstall does.
+func (l *limiter) blocked(now time.Duration, inFlight int) bool {
 	if l.fixed || inFlight < l.limit {
-		return
+		return false
 	}
-	if !l.window.bound {
-		l.window = window{bound: true}
+	if w := &l.window; !w.bound && w.full == 0 && !l.settling && l.trial.busy == 0 {
+		*w = window{start: now} // the quiet time before would hide the present
 	}
-	if now-l.active >= l.stallTime() {
-		l.limit = inFlight + max(1, min(cmp.Or(l.probe, l.limit), stallCeiling-inFlight))
-		l.active = now
-	}
+	l.window.bound = true
+	return l.unstall(now, inFlight)
 }
 
-func (l *limiter) finished(start, now time.Duration, ok bool, inFlight int) {
-	took := max(now-start, 1)
-	if l.newest > start+longWait(l.latency) {
-		return
-	}
-	l.active = now
-	if !ok && (took < l.latency/2 || l.latency == 0 && took < 100*time.Millisecond) {
-		return
-	}
-	l.newest = max(l.newest, start)
-	if l.latency == 0 {
-		l.latency = took
-	}
-	l.latency += (took - l.latency) / 16
+// finished learns from a request that ends now, one of inFlight.
+func (l *limiter) finished(e entry, now time.Duration, ok bool, inFlight int) {
+	took, working, full := max(now-e.at, 1), inFlight-l.parked, inFlight >= l.limit
+	sampled := l.sample(e, took, ok)
 	if l.fixed {
 		return
 	}
-	if l.settle > 0 {
-		if inFlight <= l.limit {
-			l.settle--
+	if sampled {
+		l.stall.active, l.stall.surge = now, max(0, l.stall.surge-1)
+	}
+	if w := &l.window; sampled && l.settled(now, inFlight) {
+		w.add(took, ok, working, full)
+		if l.enough(now) {
+			l.adjust(now)
+			*w = window{start: now, bound: w.bound && full}
 		}
-		return
 	}
-	w := &l.window
-	if w.n == 0 {
-		w.start = now
-	}
-	w.n++
-	w.sum += float64(took)
-	w.sumSquare += float64(took) * float64(took)
-	w.peak = max(w.peak, inFlight)
-	if ok {
-		w.ok++
-	}
-	if inFlight >= l.limit {
-		w.full++
-	}
-	elapsed := float64(now - w.start)
-	if w.n < 10 || elapsed < 5*slack {
-		return
-	}
-	mean := w.sum / w.n
-	spread := w.sumSquare/w.n/(mean*mean) - 1
-	noise := math.Sqrt(max(spread, l.spread) / w.n)
-	cost := w.sum / max(w.ok, 0.5)
-	target := aim*l.baseline + slack
-	clear := l.probe == 0 && math.Abs(math.Log(cost/target)) > 3*noise
-	if elapsed < min(mean, cmp.Or(l.baseline, mean)) || !clear && (w.n < 30 || noise > 0.08 && w.n < 1000) {
-		return
-	}
-	l.spread += (spread - l.spread) * w.n / (w.n + 200)
-	rate := (w.n - 1) / elapsed
-	if l.baseline == 0 {
-		l.baseline = mean
-	}
-	saturated := w.full > 0.8*w.n
-	switch {
-	case l.probe > 0:
-		old := l.baseline
-		if w.ok < w.n/2 && l.probe > 1 {
-			l.startProbe(rate*min(old, mean)/2, inFlight)
-			break
-		}
-		l.baseline = mean
-		if mean < 0.8*old && l.probe > 1 && mean > slack {
-			l.startProbe(rate*mean, inFlight)
-			break
-		}
-		l.credit = 100
-		if mean > 1.3*old {
-			l.credit = 5
-		}
-		l.limit = max(minLimit, l.limit-l.probe+int(math.Ceil(max(l.capacity, rate)*(aim*mean+slack))))
-		l.probe, l.settle = 0, l.limit
-	case (saturated || w.ok < w.n/2) && cost > cutAbove*l.baseline+2*slack, saturated && l.credit <= 0 && cost > growBelow*l.baseline+slack:
-		l.capacity = rate
-		l.startProbe(rate*l.baseline, inFlight)
-	case w.bound && cost < growBelow*l.baseline+slack:
-		l.limit += int(math.Ceil(rate * (2*l.baseline + slack - cost) * min(1, max(0.3, (1.45-cost/l.baseline)/0.3))))
-	case saturated:
-		l.credit--
-	case w.peak < l.limit/2:
-		l.baseline += (mean - l.baseline) / 4
-	}
-	l.window = window{bound: w.bound && inFlight >= l.limit}
+	l.update()
 }
 
-func (l *limiter) startProbe(knee float64, _ int) {
-	l.probe = max(1, int(depth*knee))
-	l.limit, l.settle = l.probe, 2*l.probe
+// settled reports whether requests that end now ran under the present limit.
+func (l *limiter) settled(now time.Duration, inFlight int) bool {
+	if l.settling {
+		if inFlight > l.limit {
+			l.window.start = now
+		} else if now-l.window.start >= l.span() {
+			l.settling, l.window = false, window{start: now, bound: inFlight == l.limit}
+		}
+	}
+	return !l.settling
+}
+
+// enough reports whether the window can be judged: it is long enough to hold the
+// slow requests too, and its cost is either precise or far from any threshold.
+func (l *limiter) enough(now time.Duration) bool {
+	w := &l.window
+	age := now - w.start
+	if w.n < 10 || age < minWindow || age < l.spanOf(0.8*max(l.baseline, l.doubt)) {
+		return false
+	}
+	cost, noise := w.cost(), w.noise(l.spread)
+	margin := 1 + 3*noise
+	switch {
+	case w.n >= 30 && noise <= 0.08, w.n >= 600, w.failing():
+		return true
+	case l.trial.busy > 0:
+		return cost > l.trial.divide(w.busy())*margin
+	case l.baseline == 0, l.doubt > 0:
+		return false
+	}
+	return cost > cutAbove*l.baseline*margin || cost*margin < brakeAt*l.baseline
+}
+
+// adjust judges the window.
+func (l *limiter) adjust(now time.Duration) {
+	w := &l.window
+	if l.baseline == 0 {
+		l.baseline = w.sum/w.n + slack
+	}
+	cost, rate := w.cost(), w.rate(now)
+	high := cost > cutAbove*l.baseline*(1+w.noise(l.spread))
+	// Finished requests lag behind a rising latency. By Little's law, those at work do not.
+	here := point{min(l.size, w.busy()), max(cost, w.busy()/rate+slack)}
+	before, doubted := l.trial, l.doubt > 0
+
+	l.spread += (w.spread() - l.spread) * w.n / (w.n + 200)
+	l.trial, l.doubt, l.trust = point{}, 0, max(0, l.trust-1)
+
+	switch {
+	case w.failing():
+		// Timeouts cap the latency, so no cut would seem to lower it.
+		l.cut(point{here.busy, math.Inf(1)})
+	case before.busy > 0:
+		l.conclude(before, here, high)
+	case high && w.saturated() && !doubted && !w.hurting():
+		l.doubt = cost // a change in mid-window proves little: look again
+	case high && w.saturated():
+		l.cut(here)
+	case w.bound && !high:
+		l.gain = min(1, max(l.gain, 2*creep)*min(1.5, (brakeAt-cost/l.baseline)/0.15))
+		// Rate times baseline stops rising at the service's capacity, which bounds the overshoot.
+		l.size += max(l.gain, creep) * max(5, min(l.size, rate*l.baseline))
+	case !w.bound && here.busy < 0.7*l.size:
+		// There is room to spare. Follow the latency, and give up room that would
+		// only let the next overload in.
+		l.baseline += (cost - l.baseline) * w.n / (w.n + 50*(1+l.spread))
+		l.size += (max(initialLimit, min(l.size, initialLimit+1.5*here.busy)) - l.size) / 16
+		l.gain = 1
+	}
+}
+
+// conclude judges the cut from before to here.
+func (l *limiter) conclude(before, here point, high bool) {
+	cost := l.window.cost()
+	switch {
+	case here.cost > before.divide(here.busy): // latency did not fall
+		if cost > cutAbove*l.baseline {
+			l.gain, l.trust = 1, 0 // the work got slower, and needs more room than before
+		} else {
+			l.settling, l.trust = true, trustWindows
+		}
+		l.size, l.baseline = max(minLimit, before.busy), cost
+	case !l.window.saturated(): // the overload is over
+		l.gain = 1
+	case high:
+		l.cut(here)
+	case l.trust == 0 || cost < 0.8*l.baseline:
+		l.baseline = min(l.baseline, cost)
+		l.cut(here)
+	}
+}
+
+// cut lowers the size, far enough for the effect to show. A cut that proves wrong
+// costs throughput, so it goes below half only if requests are failing anyway.
+func (l *limiter) cut(from point) {
+	if l.wholeSize() <= minLimit {
+		if !l.window.failing() {
+			l.baseline = l.window.cost()
+		}
+		return
+	}
+	deepest := 0.5
+	if l.window.hurting() {
+		deepest = 0.125
+	}
+	share := min(max(cutTo*l.baseline/from.cost, deepest), 0.63)
+	l.size, l.trial, l.settling, l.gain = max(minLimit, share*from.busy), from, true, 0
 }

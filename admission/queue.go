@@ -1,12 +1,19 @@
 package admission
 
 import (
+	"math"
 	"time"
 
 	"github.com/asynckit/asynckit/internal/list"
 )
 
-const defaultQueue = 1024
+const (
+	defaultQueue = 1024
+
+	// The bounds of a wait that follows the latency.
+	shortestWait = 10 * time.Millisecond
+	longestWait  = 30 * time.Second
+)
 
 // A queue decides who is served next and how long each request may wait.
 //
@@ -17,15 +24,14 @@ const defaultQueue = 1024
 // latencies it serves the newest first, and once it has stood for as long as
 // anyone may wait, ordinary requests are refused after a short wait.
 type queue struct {
+	meter   *meter
 	size    int
 	maxWait time.Duration // 0: follows the latency
 
 	lines [Critical - Low + 1]list.List[request] // each in order of arrival
 	len   int
-	since time.Duration // when it was last empty
 
-	hasShed bool
-	shedAt  time.Duration // when a request was last refused for load
+	since, emptied time.Duration // see stood
 }
 
 // A waiter is a request and its place in the queue.
@@ -39,21 +45,29 @@ type request struct {
 	// Closing ready publishes the decision.
 	ready   chan struct{}
 	decided bool
-	at      time.Duration
+	entry   entry
 	err     error // nil: admitted
 }
 
-func (q *queue) push(w *waiter) {
-	if q.len == 0 {
-		q.since = w.Value.arrived
+// useful returns how long r can wait and still expect to finish by its deadline.
+func (r *request) useful(latency time.Duration) time.Duration {
+	if latency < time.Millisecond {
+		return math.MaxInt64 // too little to gain over the deadline itself
 	}
+	return max(r.budget-2*latency, r.budget/4)
+}
+
+func (q *queue) push(w *waiter) {
+	now := w.Value.arrived
+	q.since = now - q.stood(now)
 	q.lines[w.Value.priority-Low].PushBack(w)
 	q.len++
 }
 
-func (q *queue) remove(w *waiter) {
+func (q *queue) remove(w *waiter, now time.Duration) {
 	q.lines[w.Value.priority-Low].Remove(w)
 	q.len--
+	q.emptied = now
 }
 
 // next returns the waiter to serve first. The queue must not be empty.
@@ -81,38 +95,45 @@ func (q *queue) victim(p Priority, newestFirst bool) *waiter {
 	return nil
 }
 
-// stood returns for how long the queue has not been empty.
+// stood returns for how long the queue has not been empty, or only briefly.
 func (q *queue) stood(now time.Duration) time.Duration {
-	if q.len == 0 {
+	if q.len > 0 {
+		return now - q.since
+	}
+	if q.since == never {
 		return 0
 	}
-	return now - q.since
+	// A short queue empties by chance even in an overload, so an empty one does
+	// not forget at once: it forgets four times as fast as it learned.
+	return max(0, min(q.emptied-q.since, 2*q.meter.longTime())-4*max(now-q.emptied, 0))
 }
 
-// overloaded reports whether the queue is more than a burst. A short queue
-// empties by chance even in an overload, so a recent refusal counts too.
-func (q *queue) overloaded(now, latency time.Duration) bool {
-	return q.stood(now) > max(100*time.Millisecond, 5*latency) || q.hasShed && now-q.shedAt < longWait(latency)
+// overloaded reports whether the queue is more than a burst.
+func (q *queue) overloaded(now time.Duration) bool {
+	return q.stood(now) > max(100*time.Millisecond, 4*q.meter.span())
+}
+
+// hopeless reports whether w is too near its deadline to finish, in an overload
+// in which another request can have its place.
+func (q *queue) hopeless(w *waiter, now time.Duration) bool {
+	return q.len > 1 && now-w.Value.arrived >= w.Value.useful(q.meter.latency) && q.overloaded(now)
 }
 
 // patience returns how long a request that arrives now may wait.
-func (q *queue) patience(p Priority, now, latency time.Duration) time.Duration {
+func (q *queue) patience(p Priority, now time.Duration) time.Duration {
 	switch {
 	case q.maxWait > 0:
 		return q.maxWait
-	case p <= Normal && q.stood(now) > longWait(latency):
-		return max(10*time.Millisecond, latency)
+	case p <= Normal && q.stood(now) > q.meter.longTime():
+		return min(max(shortestWait, q.meter.latency), longestWait)
 	}
-	return longWait(latency)
+	return min(q.meter.longTime(), longestWait)
 }
 
-func longWait(latency time.Duration) time.Duration { return max(time.Second, 10*latency) }
-
-// shed notes a refusal, and returns when its caller should try again: after the
+// retryAfter returns when a refused caller should try again: after the
 // present queue has been served, and later still if the overload has lasted.
-func (q *queue) shed(now, latency time.Duration, limit int) time.Duration {
-	q.hasShed, q.shedAt = true, now
-	backlog := float64(latency) * (1 + float64(q.len)/float64(limit))
+func (q *queue) retryAfter(now time.Duration, limit int) time.Duration {
+	backlog := float64(q.meter.latency) * (1 + float64(q.len)/float64(limit))
 	lasted := float64(min(q.stood(now)/4, 10*time.Second))
 	return time.Duration(min(max(backlog+lasted, float64(100*time.Millisecond)), float64(time.Minute)))
 }

@@ -9,9 +9,8 @@ import (
 	"github.com/asynckit/asynckit/internal/mono"
 )
 
-// wait is the rest of Admit for a request that found no room. It returns the
-// time at which the request was admitted.
-func (c *Controller) wait(ctx context.Context) (time.Duration, error) {
+// wait is the rest of Admit for a request that found no room.
+func (c *Controller) wait(ctx context.Context) (entry, error) {
 	r := request{priority: priorityOf(ctx), budget: math.MaxInt64}
 	if deadline, ok := ctx.Deadline(); ok {
 		r.budget = max(time.Until(deadline), 0)
@@ -20,53 +19,52 @@ func (c *Controller) wait(ctx context.Context) (time.Duration, error) {
 	c.mu.Lock()
 	now := mono.Now()
 	r.arrived = now
-	patience := c.queue.patience(r.priority, now, c.limiter.latency)
-	w, err := c.joinLocked(r)
-	nap := min(patience, c.limiter.stallTime())
+	patience := c.queue.patience(r.priority, now)
+	w, err := c.joinLocked(&r)
+	nap := c.napLocked(&r, now, patience)
 	c.mu.Unlock()
 	if w == nil {
-		return now, err
+		return r.entry, err
 	}
 
-	// Waiters wake now and then to look for a stall, which no release would report.
 	timer := time.NewTimer(nap)
 	defer timer.Stop()
 	for {
 		select {
 		case <-w.Value.ready:
 			if ctx.Err() == nil || w.Value.err != nil {
-				return w.Value.at, w.Value.err
+				return w.Value.entry, w.Value.err
 			}
 		case <-ctx.Done():
 		case <-timer.C:
 		}
 		if err := fault.ContextErr(ctx); err != nil {
-			return 0, c.abandon(w, err)
+			return entry{}, c.abandon(w, err)
 		}
 		timer.Reset(c.review(w, patience))
 	}
 }
 
 // joinLocked queues r and returns its place, or else admits or refuses it.
-func (c *Controller) joinLocked(r request) (*waiter, error) {
+func (c *Controller) joinLocked(r *request) (*waiter, error) {
 	now := r.arrived
 	if c.closed {
 		return nil, c.refuseLocked(ErrClosed, 0)
 	}
 	c.unstallLocked(now)
 	if c.inFlight < c.limiter.limit {
-		c.enterLocked(now)
+		r.entry = c.enterLocked(now)
 		return nil, nil
 	}
 	if c.queue.len >= c.queue.size {
-		victim := c.queue.victim(r.priority, c.queue.overloaded(now, c.limiter.latency))
+		victim := c.queue.victim(r.priority, c.queue.overloaded(now))
 		if victim == nil {
 			return nil, c.shedLocked(now)
 		}
 		c.decideLocked(victim, now, c.shedLocked(now))
 	}
 	r.ready = make(chan struct{})
-	w := &waiter{Value: r}
+	w := &waiter{Value: *r}
 	c.queue.push(w)
 	return w, nil
 }
@@ -77,14 +75,23 @@ func (c *Controller) review(w *waiter, patience time.Duration) time.Duration {
 	defer c.mu.Unlock()
 	now := mono.Now()
 	c.unstallLocked(now)
-	left := patience - (now - w.Value.arrived)
-	if left <= 0 && !w.Value.decided {
+	if !w.Value.decided && (now-w.Value.arrived >= patience || c.queue.hopeless(w, now)) {
 		c.decideLocked(w, now, c.shedLocked(now))
 	}
 	if w.Value.decided {
 		return math.MaxInt64
 	}
-	return min(left, c.limiter.stallTime())
+	return c.napLocked(&w.Value, now, patience)
+}
+
+// napLocked returns how long r may sleep. Besides its own limits it wakes to look
+// for a stall, which no release would report.
+func (c *Controller) napLocked(r *request, now, patience time.Duration) time.Duration {
+	waited := now - r.arrived
+	if useful := r.useful(c.limiter.latency); useful > waited {
+		patience = min(patience, useful)
+	}
+	return min(patience-waited, c.limiter.stallTime())
 }
 
 // abandon withdraws w, whose context has ended with err, and returns its error.
@@ -98,6 +105,7 @@ func (c *Controller) abandon(w *waiter, err error) error {
 	case !w.Value.decided:
 		c.decideLocked(w, now, err)
 	case w.Value.err == nil:
+		c.limiter.leave(w.Value.entry)
 		c.leaveLocked(now)
 	default:
 		return w.Value.err
@@ -106,37 +114,36 @@ func (c *Controller) abandon(w *waiter, err error) error {
 }
 
 func (c *Controller) unstallLocked(now time.Duration) {
-	c.limiter.blocked(now, c.inFlight)
+	if c.limiter.blocked(now, c.inFlight) {
+		c.queue.since = now // it stood for want of news, not of capacity
+	}
 	c.dispatchLocked(now)
 }
 
-// dispatchLocked gives every free place to a waiter. In an overload it refuses
-// one that is too near its deadline to finish, if another can have the place.
+// dispatchLocked gives every free place to a waiter.
 func (c *Controller) dispatchLocked(now time.Duration) {
 	for c.queue.len > 0 && c.inFlight < c.limiter.limit {
-		overloaded := c.queue.overloaded(now, c.limiter.latency)
-		w := c.queue.next(overloaded)
-		left := w.Value.budget - max(now-w.Value.arrived, 0)
-		if overloaded && c.queue.len > 1 && left < min(2*c.limiter.latency, w.Value.budget/4*3) {
+		w := c.queue.next(c.queue.overloaded(now))
+		if c.queue.hopeless(w, now) {
 			c.decideLocked(w, now, c.shedLocked(now))
 			continue
 		}
-		c.enterLocked(now)
+		w.Value.entry = c.enterLocked(now)
 		c.decideLocked(w, now, nil)
 	}
 }
 
 // decideLocked ends w's wait: with a place under the limit if err is nil.
 func (c *Controller) decideLocked(w *waiter, now time.Duration, err error) {
-	c.queue.remove(w)
+	c.queue.remove(w, now)
 	r := &w.Value
-	// A release reads the clock before it takes the lock.
-	r.decided, r.at, r.err = true, max(now, r.arrived), err
+	r.decided, r.err = true, err
+	r.entry.waited = max(now-r.arrived, 0) // a release reads the clock before it locks
 	c.totals.Waits++
-	c.totals.WaitTime += r.at - r.arrived
+	c.totals.WaitTime += r.entry.waited
 	close(r.ready)
 }
 
 func (c *Controller) shedLocked(now time.Duration) error {
-	return c.refuseLocked(ErrOverloaded, c.queue.shed(now, c.limiter.latency, c.limiter.limit))
+	return c.refuseLocked(ErrOverloaded, c.queue.retryAfter(now, c.limiter.limit))
 }
