@@ -10,11 +10,9 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,8 +30,10 @@ func TestConformance(t *testing.T) {
 	})
 }
 
-// quick has frequent heartbeats and upkeep.
-var quick = postgres.JobsConfig{RescueAfter: time.Second}
+var (
+	defaults = postgres.JobsConfig{}
+	quick    = postgres.JobsConfig{RescueAfter: time.Second} // frequent heartbeats
+)
 
 func open(t testing.TB, pool *pgxpool.Pool, cfg postgres.JobsConfig) *postgres.Jobs {
 	ctx, cancel := context.WithCancel(t.Context())
@@ -109,7 +109,7 @@ func TestAnyPodAnswers(t *testing.T) {
 	exec(t, pool, `ALTER DATABASE `+pool.Config().ConnConfig.Database+` SET default_transaction_isolation = serializable`)
 	pool.Reset()
 	fn, started, _ := held(t, "")
-	pods := []http.Handler{route(open(t, pool, quick), "a", fn), route(open(t, pool, quick), "a", fn)}
+	pods := []http.Handler{route(open(t, pool, defaults), "a", fn), route(open(t, pool, defaults), "a", fn)}
 
 	ids := make([]string, 40)
 	var actors []func()
@@ -125,7 +125,7 @@ func TestAnyPodAnswers(t *testing.T) {
 	ctx := <-started
 
 	// A pod that is closed certainly is not the one that runs the job.
-	closed := open(t, pool, quick)
+	closed := open(t, pool, defaults)
 	require.NoError(t, closed.Close(t.Context()))
 	_, s := send(route(closed, "a", fn), http.MethodDelete, ids[0], "", "")
 	assert.Equal(t, job.Canceled, s.State)
@@ -139,7 +139,7 @@ func TestAnyPodAnswers(t *testing.T) {
 func TestForcedCloseHandsTheJobOn(t *testing.T) {
 	t.Parallel()
 	pool, started := migrated(t), make(chan struct{})
-	old := open(t, pool, quick)
+	old := open(t, pool, defaults)
 	h := route(old, "a", func(ctx context.Context, _ *job.Job[any]) (string, error) {
 		close(started)
 		<-ctx.Done()
@@ -148,7 +148,7 @@ func TestForcedCloseHandsTheJobOn(t *testing.T) {
 	id := submit(t, h, "")
 	<-started
 	// This pod does not know the kind, and must leave the job alone.
-	stranger := route(open(t, pool, quick), "b", answers("b"))
+	stranger := route(open(t, pool, defaults), "b", answers("b"))
 
 	dead, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -157,7 +157,7 @@ func TestForcedCloseHandsTheJobOn(t *testing.T) {
 	await(t, stranger, submit(t, stranger, ""), job.Completed)
 	assert.Zero(t, await(t, h, id, job.Queued).StartedAt)
 
-	h = route(open(t, pool, quick), "a", answers("new"))
+	h = route(open(t, pool, defaults), "a", answers("new"))
 	assert.Equal(t, "new", await(t, h, id, job.Completed).Result)
 	assert.Equal(t, 1, query[int](t, pool, `SELECT max(attempt) FROM asynckit.river_job`), "a shutdown uses up no attempt")
 }
@@ -165,7 +165,7 @@ func TestForcedCloseHandsTheJobOn(t *testing.T) {
 func TestKeysOutliveRiversRows(t *testing.T) {
 	t.Parallel()
 	pool := migrated(t)
-	b := open(t, pool, quick)
+	b := open(t, pool, defaults)
 	h := route(b, "a", answers("done"))
 	done := await(t, h, submit(t, h, "k"), job.Completed)
 	assert.Equal(t, 24*time.Hour, done.ExpiresAt.Sub(done.FinishedAt))
@@ -176,112 +176,6 @@ func TestKeysOutliveRiversRows(t *testing.T) {
 	assert.Equal(t, done, again)
 	code, _ := send(h, http.MethodPost, "", "k", `[]`)
 	assert.Equal(t, http.StatusUnprocessableEntity, code)
-}
-
-func TestARunThatWasTakenOverIsFenced(t *testing.T) {
-	t.Parallel()
-	pool := migrated(t)
-	var runs atomic.Int32
-	first, started1, release1 := held(t, "first")
-	second, started2, release2 := held(t, "second")
-	b := open(t, pool, quick)
-	h := route(b, "a", func(ctx context.Context, j *job.Job[any]) (string, error) {
-		return []function{first, second}[runs.Add(1)-1](ctx, j)
-	})
-	id := submit(t, h, "")
-	ctx := <-started1
-	// What follows a rescue, when the first process was only cut off.
-	exec(t, pool, `UPDATE asynckit.river_job SET state = 'available'`)
-	<-started2
-	<-ctx.Done()
-	release1()
-	eventually(t, "the first run to end", func() bool { return b.Stats().Running == 1 })
-	await(t, h, id, job.Running)
-	release2()
-	assert.Equal(t, "second", await(t, h, id, job.Completed).Result)
-}
-
-func TestAJobThatRiverGaveUpFails(t *testing.T) {
-	t.Parallel()
-	pool := migrated(t)
-	fn, started, release := held(t, "done")
-	b := open(t, pool, postgres.JobsConfig{Workers: 1})
-	h := route(b, "a", fn)
-	running := submit(t, h, "")
-	<-started
-	discarded, deleted, cancelled, waiting := submit(t, h, ""), submit(t, h, ""), submit(t, h, ""), submit(t, h, "")
-
-	require.NoError(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error {
-		// The lease keeps the upkeep away from one of them.
-		_, err := tx.Exec(t.Context(), fmt.Sprintf(`
-			UPDATE asynckit.job SET lease_until = now() + '1 hour' WHERE id IN ('%[3]s', '%[4]s');
-			UPDATE asynckit.river_job SET state = 'discarded', finalized_at = now() WHERE args->>'id' IN ('%[1]s', '%[4]s');
-			DELETE FROM asynckit.river_job WHERE args->>'id' IN ('%[2]s', '%[3]s')`, discarded, deleted, cancelled, running))
-		return err
-	}))
-	assert.Equal(t, "interrupted", await(t, h, discarded, job.Failed).Problem.Code)
-	assert.Equal(t, http.StatusServiceUnavailable, await(t, h, deleted, job.Failed).Problem.Status)
-	_, s := send(h, http.MethodDelete, cancelled, "", "")
-	assert.Equal(t, job.Canceled, s.State)
-	release()
-	await(t, h, running, job.Completed)
-	await(t, h, waiting, job.Completed)
-}
-
-func TestAnOutageCostsNoWork(t *testing.T) {
-	t.Parallel()
-	pool := migrated(t)
-	b := open(t, pool, postgres.JobsConfig{RescueAfter: 3 * time.Second})
-	// Sequences count through rollbacks: each statement fails the first time.
-	exec(t, pool, `
-		CREATE SEQUENCE queue; CREATE SEQUENCE claim; CREATE SEQUENCE beat; CREATE SEQUENCE store;
-		CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			IF nextval(TG_ARGV[0]) = 1 THEN RAISE 'outage'; END IF;
-			RETURN NEW;
-		END $$;
-		CREATE TRIGGER queue BEFORE INSERT ON asynckit.river_queue FOR EACH ROW WHEN (NEW.name = 'a') EXECUTE FUNCTION fail_once('queue');
-		CREATE TRIGGER claim BEFORE UPDATE OF run ON asynckit.job FOR EACH ROW EXECUTE FUNCTION fail_once('claim');
-		CREATE TRIGGER beat BEFORE UPDATE ON asynckit.job FOR EACH ROW WHEN (NEW.progress > 0) EXECUTE FUNCTION fail_once('beat');
-		CREATE TRIGGER store BEFORE UPDATE OF result ON asynckit.job FOR EACH ROW EXECUTE FUNCTION fail_once('store')`)
-	fn, started, release := held(t, "done")
-	h := route(b, "a", func(ctx context.Context, j *job.Job[any]) (string, error) {
-		j.SetProgress(0.5)
-		return fn(ctx, j)
-	})
-	id := submit(t, h, "")
-	eventually(t, "a heartbeat", func() bool { _, s := send(h, http.MethodGet, id, "", ""); return s.Progress > 0 })
-	release()
-	assert.Equal(t, "done", await(t, h, id, job.Completed).Result)
-	assert.Len(t, started, 1)
-	for _, sequence := range []string{"queue", "claim", "beat", "store"} {
-		assert.Greater(t, query[int](t, pool, `SELECT last_value FROM `+sequence), 1, sequence)
-	}
-}
-
-func TestBusyJobsDoNotStarveHeartbeats(t *testing.T) {
-	t.Parallel()
-	pool := migrated(t)
-	fn, started, release := held(t, "")
-	b := open(t, pool, quick)
-	submit(t, route(b, "a", fn), "")
-	<-started
-	var conn *pgxpool.Conn
-	for range pool.Config().MaxConns {
-		var err error
-		conn, err = pool.Acquire(t.Context())
-		require.NoError(t, err)
-		defer conn.Release()
-	}
-	lease := func() (until string) {
-		require.NoError(t, conn.QueryRow(t.Context(), `SELECT coalesce(metadata->>'output', '') FROM asynckit.river_job`).Scan(&until))
-		return until
-	}
-	for range 2 {
-		before := lease()
-		eventually(t, "a heartbeat", func() bool { return lease() != before })
-	}
-	release()
-	eventually(t, "the outcome", func() bool { return b.Stats().Completed == 1 })
 }
 
 func TestLimits(t *testing.T) {
@@ -325,6 +219,13 @@ func TestImpossibleSettings(t *testing.T) {
 	} {
 		assert.PanicsWithValue(t, "postgres: JobsConfig."+want, func() { _, _ = postgres.OpenJobs(t.Context(), new(pgxpool.Pool), cfg) })
 	}
-	assert.PanicsWithValue(t, "postgres: OpenJobs: pool is nil", func() { _, _ = postgres.OpenJobs(t.Context(), nil, quick) })
+	assert.PanicsWithValue(t, "postgres: OpenJobs: pool is nil", func() { _, _ = postgres.OpenJobs(t.Context(), nil, defaults) })
 	assert.PanicsWithValue(t, "postgres: Register: run is nil", func() { new(postgres.Jobs).Register("a", nil) })
+}
+
+func BenchmarkSubmit(b *testing.B) {
+	h := route(open(b, migrated(b), postgres.JobsConfig{MaxQueued: math.MaxInt}), "a", answers(""))
+	for i := 0; b.Loop(); i++ {
+		submit(b, h, fmt.Sprint(i))
+	}
 }

@@ -1,6 +1,9 @@
 package postgres_test
 
 import (
+	"log"
+	"log/slog"
+	"os"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -11,7 +14,16 @@ import (
 	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if name := os.Getenv(podName); name != "" {
+		if err := runPod(name); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // these tests' jobs fail and panic
+	goleak.VerifyTestMain(m)
+}
 
 // migrated returns a pool on a new database that has the schema.
 func migrated(t testing.TB) *pgxpool.Pool {

@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"math"
+	"net/http"
+	"net/http/httptest"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -130,4 +134,30 @@ func TestPrune(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 12000, n)
 	assert.Equal(t, []string{"mail", "payouts"}, query[[]string](t, pool, `SELECT array_agg(consumer ORDER BY consumer) FROM asynckit.processed_event`))
+}
+
+func TestTheExample(t *testing.T) {
+	t.Parallel()
+	pool := postgrestest.Pool(t)
+	exec(t, pool, `CREATE TABLE account (owner text, cents bigint); INSERT INTO account VALUES ('ann', 0)`)
+	mux := http.NewServeMux()
+	backend, err := serveCredits(t.Context(), pool, mux, func(*http.Request) string { return "ann" })
+	require.NoError(t, err)
+	defer backend.Close(t.Context())
+
+	w := httptest.NewRecorder()
+	mux.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/credits", strings.NewReader(`{"cents":5}`)))
+	require.Equal(t, http.StatusAccepted, w.Code)
+	eventually(t, "the job", func() bool { return backend.Stats().Completed == 1 })
+	require.NoError(t, forgetOldCredits(t.Context(), pool))
+	require.NoError(t, applyCredit(t.Context(), pool, path.Base(w.Header().Get("Location")), "ann", 5))
+	assert.Equal(t, 5, query[int](t, pool, `SELECT cents FROM account`))
+}
+
+func BenchmarkOnce(b *testing.B) {
+	pool := migrated(b)
+	for i := 0; b.Loop(); i++ {
+		_, err := postgres.Once(b.Context(), pool, "c", strconv.Itoa(i), func(pgx.Tx) error { return nil })
+		require.NoError(b, err)
+	}
 }

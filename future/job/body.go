@@ -41,7 +41,7 @@ func tooLarge(limit int64) error {
 
 // decode reads body into v and returns the JSON to store, which is {} for an
 // empty body. Its error is a [*Problem] that says where the body is wrong.
-func decode(body []byte, v any) ([]byte, error) {
+func decode[In any](body []byte, v *In) ([]byte, error) {
 	if len(bytes.TrimLeft(body, jsonSpace)) == 0 {
 		if body = []byte("{}"); unmarshal(body, v) != nil {
 			return nil, badJSON("The body is empty.")
@@ -71,7 +71,22 @@ func decode(body []byte, v any) ([]byte, error) {
 		}
 		return nil, badJSON("Wrong type or range for %s at %s.", what, position(body, int(wrong.Offset)-1))
 	}
-	return nil, badJSON("A value in the body is not in the format that its field takes.")
+	return nil, badJSON("Wrong format for %s.", culprit[In](body, err))
+}
+
+// culprit names the member that causes err, which came from a type's own
+// decoding, as a malformed time's does, and so has no position.
+func culprit[In any](body []byte, err error) string {
+	var members map[string]json.RawMessage
+	if json.Unmarshal(body, &members) == nil && unmarshal([]byte("{}"), new(In)) == nil {
+		for name, value := range members {
+			alone, _ := json.Marshal(map[string]json.RawMessage{name: value}) // it was valid a moment ago
+			if again := unmarshal(alone, new(In)); again != nil && again.Error() == err.Error() {
+				return fmt.Sprintf("field %q", name)
+			}
+		}
+	}
+	return "a value in the body"
 }
 
 var errTrailing = errors.New("data after the JSON value")

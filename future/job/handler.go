@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -15,7 +13,6 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/problem"
 )
 
 // Config describes one kind of job, whose request body decodes into an In.
@@ -114,9 +111,9 @@ func (h *handler[In]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		func(context.Context) (Record, error) { return h.serve(w, r) },
 		func(rec Record, err error) {
 			if err != nil {
-				h.writeError(w, r, err)
+				writeError(w, r, h.Kind, err)
 			} else {
-				h.writeStatus(w, r, rec)
+				writeStatus(w, r, &rec, h.PollInterval)
 			}
 		})
 }
@@ -193,52 +190,12 @@ func isID(s string) bool {
 // belowRequest is the default Location.
 func belowRequest(r *http.Request, id string) string {
 	// Routers strip prefixes from r.URL, but leave RequestURI as it was sent.
-	u, err := url.ParseRequestURI(r.RequestURI)
-	if err != nil {
-		u = r.URL
+	u := r.URL
+	if r.RequestURI != u.Path {
+		if sent, err := url.ParseRequestURI(r.RequestURI); err == nil {
+			u = sent
+		}
 	}
 	// Join cleans the path too: "//host" would name another server.
 	return path.Join("/", u.EscapedPath(), id)
-}
-
-func (h *handler[In]) writeStatus(w http.ResponseWriter, r *http.Request, rec Record) {
-	// The result is already JSON, and may be large: the encoder would scan it
-	// again for every poll.
-	result := rec.Result
-	rec.Result = nil
-	head, err := json.Marshal(&rec)
-	if err != nil {
-		h.writeError(w, r, err)
-		return
-	}
-
-	header := w.Header()
-	header["Content-Type"] = []string{"application/json"}
-	header["X-Content-Type-Options"] = []string{"nosniff"}
-	if r.Method == http.MethodPost || !rec.State.Finished() {
-		problem.SetRetryAfter(header, h.PollInterval)
-	}
-	if r.Method == http.MethodPost {
-		w.WriteHeader(http.StatusAccepted)
-	}
-	// A write fails only if the client has gone.
-	if result != nil {
-		_, _ = w.Write(append(head[:len(head)-1], `,"result":`...))
-		_, _ = w.Write(result)
-		head = append(head[:0], '}')
-	}
-	_, _ = w.Write(append(head, '\n'))
-}
-
-func (h *handler[In]) writeError(w http.ResponseWriter, r *http.Request, err error) {
-	_, refused := errors.AsType[*RefusedError](err)
-	switch {
-	case errors.Is(err, ErrNotFound):
-		err = &Problem{Status: http.StatusNotFound, Code: "job_not_found", Detail: "There is no such job, or it has expired."}
-	case errors.Is(err, ErrKeyReused):
-		err = &Problem{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused", Detail: "This Idempotency-Key was used with another payload."}
-	case !refused && r.Context().Err() == nil: // overload and disconnects would flood the log
-		logHidden(r.Context(), "asynckit: job request failed", err, "job_kind", h.Kind)
-	}
-	problem.Write(w, problem.From(err))
 }

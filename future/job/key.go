@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -76,7 +75,7 @@ func keyDigest(kind, scope, key string) string {
 // a new field in the input's type.
 func fingerprint(params map[string]string, body []byte) string {
 	b := make([]byte, 0, 256)
-	for _, name := range slices.Sorted(maps.Keys(params)) {
+	for _, name := range sortedNames(params) {
 		b = appendText(appendText(b, name), params[name])
 	}
 	var v any
@@ -89,6 +88,16 @@ func digest(b []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
+// sortedNames allocates at most once, where sorting an iterator does several times.
+func sortedNames[V any](members map[string]V) []string {
+	names := make([]string, 0, len(members))
+	for name := range members {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return names
+}
+
 // appendText puts the length first, so that no text runs into its neighbour.
 func appendText(b []byte, s string) []byte {
 	return append(append(strconv.AppendInt(b, int64(len(s)), 10), ':'), s...)
@@ -98,7 +107,7 @@ func appendValue(b []byte, v any) []byte {
 	switch v := v.(type) {
 	case map[string]any:
 		b = append(b, '{')
-		for _, name := range slices.Sorted(maps.Keys(v)) {
+		for _, name := range sortedNames(v) {
 			b = appendValue(appendText(b, name), v[name])
 		}
 		return append(b, '}')

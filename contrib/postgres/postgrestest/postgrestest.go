@@ -36,9 +36,7 @@ func URL(t testing.TB) string {
 		server = throwaway(t)
 	}
 	name := "asynckit_test_" + strings.ToLower(rand.Text())
-	if err := execute(server, "CREATE DATABASE "+name); err != nil {
-		t.Fatalf("postgrestest: creating a database: %v", err)
-	}
+	must(t, "creating a database", execute(server, "CREATE DATABASE "+name))
 	t.Cleanup(func() {
 		if err := execute(server, "DROP DATABASE "+name+" WITH (FORCE)"); err != nil {
 			t.Errorf("postgrestest: dropping %s: %v", name, err)
@@ -51,11 +49,16 @@ func URL(t testing.TB) string {
 func Pool(t testing.TB) *pgxpool.Pool {
 	t.Helper()
 	pool, err := pgxpool.New(context.Background(), URL(t))
-	if err != nil {
-		t.Fatalf("postgrestest: %v", err)
-	}
+	must(t, "making a pool", err)
 	t.Cleanup(pool.Close)
 	return pool
+}
+
+func must(t testing.TB, doing string, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("postgrestest: %s: %v", doing, err)
+	}
 }
 
 func execute(server, sql string) error {
@@ -109,9 +112,7 @@ func throwaway(t testing.TB) string {
 		if ci, _ := strconv.ParseBool(os.Getenv("CI")); !ci && errors.Is(err, errNoServer) {
 			t.Skip(err)
 		}
-		if err != nil {
-			t.Fatalf("postgrestest: %v", err)
-		}
+		must(t, "starting a server", err)
 	}
 	shared.users++
 	t.Cleanup(func() {

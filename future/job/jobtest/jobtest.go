@@ -165,7 +165,10 @@ func (f *fixture) gated(cfg config) (route, gate) {
 	g := gate{f, make(chan context.Context, 100), release}
 	return f.route(cfg, func(ctx context.Context, j *input) (any, error) {
 		j.SetProgress(0.25)
-		g.started <- ctx
+		select {
+		case g.started <- ctx:
+		default: // no test asks about so many
+		}
 		<-released.Done()
 		j.SetProgress(0.75)
 		return j.Input, nil

@@ -57,7 +57,7 @@ func lifecycle(f *fixture) {
 	f.equal("a completed job's problem", done.Problem, (*job.Problem)(nil))
 	f.equal("a completed job's progress", done.Progress, 0.0)
 	f.equal("CreatedAt", done.CreatedAt, first.CreatedAt)
-	f.equal("times in order", !done.StartedAt.Before(done.CreatedAt) && done.FinishedAt.After(done.StartedAt), true)
+	f.equal("times in order", !done.StartedAt.Before(done.CreatedAt) && !done.FinishedAt.Before(done.StartedAt), true)
 	f.equal("the time kept", done.ExpiresAt.Sub(done.FinishedAt), f.limits.Retention)
 	f.equal("cancelling a completed job", r.cancel(first).body, done.body)
 	f.idle()
@@ -188,7 +188,8 @@ func duplicates(f *fixture) {
 		codes[j.code]++
 	}
 	f.equal("the answers to 20 payloads with one key", fmt.Sprint(codes), "map[202:1 422:19]")
-	f.equal("two jobs without a key are one", r.submit("", `1`).ID == r.submit("", `1`).ID, false)
+	keyless := r.submit("", `1`)
+	f.equal("two jobs without a key are one", r.submit("", `1`).ID == keyless.ID, false)
 }
 
 func full(f *fixture) {

@@ -1,0 +1,66 @@
+package job
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/asynckit/asynckit/internal/problem"
+)
+
+func writeStatus(w http.ResponseWriter, r *http.Request, rec *Record, poll time.Duration) {
+	header := w.Header()
+	header["Content-Type"] = []string{"application/json"}
+	header["X-Content-Type-Options"] = []string{"nosniff"}
+	if r.Method == http.MethodPost || !rec.State.Finished() {
+		problem.SetRetryAfter(header, poll)
+	}
+	if r.Method == http.MethodPost {
+		w.WriteHeader(http.StatusAccepted)
+	}
+
+	// This is the JSON of a [Status], written by hand: the encoder would scan
+	// the whole result again for every poll. Ids and states need no escaping.
+	b := append(append(make([]byte, 0, 320), `{"id":"`...), rec.ID...)
+	b = append(append(append(b, `","status":"`...), rec.State...), '"')
+	b = appendTime(b, `,"created_at":"`, rec.CreatedAt)
+	b = appendTime(b, `,"started_at":"`, rec.StartedAt)
+	b = appendTime(b, `,"finished_at":"`, rec.FinishedAt)
+	b = appendTime(b, `,"expires_at":"`, rec.ExpiresAt)
+	if rec.Progress > 0 {
+		b = strconv.AppendFloat(append(b, `,"progress":`...), rec.Progress, 'g', -1, 64)
+	}
+	if rec.Problem != nil {
+		encoded, _ := json.Marshal(rec.Problem) // strings and an int
+		b = append(append(b, `,"problem":`...), encoded...)
+	}
+	// A write fails only if the client has gone.
+	if rec.Result != nil {
+		_, _ = w.Write(append(b, `,"result":`...))
+		_, _ = w.Write(rec.Result)
+		b = b[:0]
+	}
+	_, _ = w.Write(append(b, "}\n"...))
+}
+
+func appendTime(b []byte, member string, t time.Time) []byte {
+	if t.IsZero() {
+		return b
+	}
+	return append(t.AppendFormat(append(b, member...), time.RFC3339Nano), '"')
+}
+
+func writeError(w http.ResponseWriter, r *http.Request, kind string, err error) {
+	_, refused := errors.AsType[*RefusedError](err)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		err = &Problem{Status: http.StatusNotFound, Code: "job_not_found", Detail: "There is no such job, or it has expired."}
+	case errors.Is(err, ErrKeyReused):
+		err = &Problem{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused", Detail: "This Idempotency-Key was used with another payload."}
+	case !refused && r.Context().Err() == nil: // overload and disconnects would flood the log
+		logHidden(r.Context(), "asynckit: job request failed", err, "job_kind", kind)
+	}
+	problem.Write(w, problem.From(err))
+}
