@@ -12,6 +12,8 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/admission/breaker"
@@ -64,6 +66,24 @@ func TestEveryFigureHasItsSeries(t *testing.T) {
 		want[name+"{name=a}"] = value
 	}
 	assert.Equal(t, want, r.scrape())
+}
+
+// Prometheus shows both as gauges, but other backends add up sums across pods.
+func TestOnlyWhatAddsUpIsASum(t *testing.T) {
+	reader := sdkmetric.NewManualReader()
+	tel := otelasync.New(otelasync.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
+	otelasync.Observe(tel, admission.New(admission.Config{}))
+	otelasync.Observe(tel, breaker.New(breaker.Config{}))
+	var collected metricdata.ResourceMetrics
+	require.NoError(t, reader.Collect(background, &collected))
+
+	var gauges []string
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		if _, sum := m.Data.(metricdata.Sum[float64]); !sum {
+			gauges = append(gauges, m.Name)
+		}
+	}
+	assert.ElementsMatch(t, []string{"asynckit.admission.latency", "asynckit.admission.oldest_wait", "asynckit.breaker.state"}, gauges)
 }
 
 func TestObserveTakesEveryPrimitive(t *testing.T) {
