@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +38,19 @@ func TestPoolHugeBounds(t *testing.T) {
 	p := bulkhead.NewPool(bulkhead.PoolConfig{Workers: math.MaxInt, Queue: math.MaxInt})
 	assert.NoError(t, p.Submit(bg, nothing))
 	assert.NoError(t, p.Close(bg))
+}
+
+// A burst starts a timer, which would keep the pool alive if it were left running.
+func TestIdlePoolHoldsNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := bulkhead.NewPool(bulkhead.PoolConfig{Workers: 1})
+		for range 100 {
+			require.NoError(t, p.Submit(bg, func(context.Context) { time.Sleep(time.Nanosecond) }))
+		}
+		time.Sleep(time.Microsecond)
+		time.Sleep(time.Microsecond) // starting a timer clears out the stopped ones
+		assert.True(t, testkit.Collected(weak.Make(p)))
+	})
 }
 
 func TestCallerRuns(t *testing.T) {

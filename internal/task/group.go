@@ -82,8 +82,7 @@ func (g *Group) unlock(refill bool) {
 		g.collectLocked(true) // no goroutine will be coming for it
 		refill = true
 	}
-	// A waiter takes room as it appears, so with one there is none to promise.
-	if refill && g.unmanned > 0 && !g.closed && g.waiters.Len() == 0 {
+	if refill && g.unmanned > 0 && !g.closed {
 		g.cfg.Inbox.open()
 		g.inboxOpen = true
 	}

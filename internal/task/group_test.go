@@ -206,6 +206,16 @@ func TestClose(t *testing.T) {
 	})
 }
 
+func TestCloseRefusesBeforeAnyTaskHasStarted(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	bubbled(t, func(t *testing.T, newExecutor maker) {
+		e := newExecutor(4, 4, true)
+		require.NoError(t, e.submit(bg, func(ctx context.Context) { <-ctx.Done() }))
+		require.Error(t, e.close(dead()))
+		assert.ErrorIs(t, e.submit(bg, nothing), e.errClosed)
+	})
+}
+
 func TestFlush(t *testing.T) {
 	sleep := func(d time.Duration) func(context.Context) { return func(context.Context) { time.Sleep(d) } }
 	synctest.Test(t, func(t *testing.T) {

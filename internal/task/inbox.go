@@ -12,8 +12,9 @@ const maxInbox = 512
 // was left, and only for as many tasks as are sure to fit. [Group.Lock] empties
 // and shuts it, so whoever holds the lock sees exact counts and can ignore it.
 type Inbox[E any] struct {
-	// Room returns how many tasks would be accepted now, whichever they were.
-	// Accept accepts one. Both are called under the group's lock.
+	// Room returns how many tasks would be accepted now, whichever they were:
+	// none while a submitter waits. Accept accepts one. Both are called under the
+	// group's lock.
 	Room   func() int
 	Accept func(E)
 	spare  []E // guarded by the group's lock
