@@ -25,7 +25,10 @@ type sample struct {
 	finished int64
 }
 
-const samples = 3
+const (
+	samples = 3
+	gap     = 5 * time.Millisecond // between two tasks
+)
 
 // run puts a pool of faulty tasks under load, samples it once a step, and stops
 // it when the watchdog has spoken too.
@@ -61,11 +64,13 @@ func run(st stall, step time.Duration) (e *evidence, err error) {
 		}
 	}
 
-	arrivals, steps := time.Tick(5*time.Millisecond), time.Tick(step)
+	next, arrivals, steps := time.Now(), time.Tick(gap), time.Tick(step)
 	for len(e.samples) < samples || e.dump == "" {
 		select {
 		case <-arrivals:
-			submit(context.Background())
+			for ; time.Until(next) < 0; next = next.Add(gap) { // a hot loop makes us miss ticks
+				submit(context.Background())
+			}
 		case <-steps:
 			e.samples = append(e.samples, sample{pool.Stats(), finished.Load()})
 		case e.dump = <-dumps:
