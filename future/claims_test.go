@@ -2,6 +2,7 @@ package future_test
 
 import (
 	"context"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/asynckit/asynckit/future"
+	"github.com/asynckit/asynckit/internal/testkit"
 )
 
 // Each way to leave a stage behind, and what its sources are then told.
@@ -178,4 +180,24 @@ func TestComposeCancelsItsSecondSource(t *testing.T) {
 			wantErr(t, future.ErrTimeout, inner)
 		})
 	}
+}
+
+func TestSourcesAreCancelledBeforeWaitersWake(t *testing.T) {
+	_, source := pending()
+	last := source
+	for range 50_000 { // long enough for a waiter to overtake the walk
+		last = future.Then(last, inc)
+	}
+	done := last.Done()
+	testkit.Race(func() { last.Cancel() }, func() {
+		for {
+			select {
+			case <-done:
+				wantErr(t, future.ErrCanceled, source)
+				return
+			default:
+				runtime.Gosched()
+			}
+		}
+	})
 }

@@ -18,12 +18,9 @@ type compose[T, U any] struct {
 }
 
 func (s *compose[T, U]) fire(*edge) queue {
-	from, fn, live := s.take()
-	switch {
-	case !live:
-		return queue{}
-	case from.err != nil:
-		return s.fail(from.err)
+	from, fn, due := s.takeSuccess()
+	if from == nil {
+		return due
 	}
 	return s.second.follow("Compose", &s.Future, fn(from.value))
 }

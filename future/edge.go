@@ -30,7 +30,8 @@ type target interface {
 }
 
 // A queue is a list of edges: the stages of a pending future, or what is due.
-// It is passed by value and joined in constant time, so settling never allocates.
+// Unlike a list.List it is passed by value and joined to another in constant time,
+// so settling never allocates.
 type queue struct{ head, tail *edge }
 
 func only(e *edge) queue { return queue{e, e} }

@@ -98,12 +98,9 @@ type handOff[T, U any] struct {
 type thenOn[T, U any] struct{ stage[T, U, handOff[T, U]] }
 
 func (s *thenOn[T, U]) fire(*edge) queue {
-	from, h, live := s.take()
-	switch {
-	case !live:
-		return queue{}
-	case from.err != nil:
-		return s.fail(from.err)
+	from, h, due := s.takeSuccess()
+	if from == nil {
+		return due
 	}
 	if err := fault.ContextErr(h.ctx); err != nil {
 		return s.fail(err)

@@ -35,6 +35,19 @@ func (s *stage[T, U, F]) take() (from *Future[T], fn F, live bool) {
 	return from, fn, !s.settled.Load()
 }
 
+// takeSuccess is take for a function that needs a value. If the function is not
+// to run, from is nil, and the source's failure has been passed on.
+func (s *stage[T, U, F]) takeSuccess() (from *Future[T], fn F, due queue) {
+	from, fn, live := s.take()
+	switch {
+	case !live:
+		return nil, fn, queue{}
+	case from.err != nil:
+		return nil, fn, s.fail(from.err)
+	}
+	return from, fn, queue{}
+}
+
 // Then returns a stage that settles with the result of fn, called with f's
 // value. If f fails, the stage fails with the same error and fn does not run.
 func Then[T, U any](f *Future[T], fn func(T) (U, error)) *Future[U] {
@@ -48,12 +61,9 @@ type then[T, U any] struct {
 }
 
 func (s *then[T, U]) fire(*edge) queue {
-	from, fn, live := s.take()
-	switch {
-	case !live:
-		return queue{}
-	case from.err != nil:
-		return s.fail(from.err)
+	from, fn, due := s.takeSuccess()
+	if from == nil {
+		return due
 	}
 	return s.settle(fn(from.value))
 }

@@ -2,6 +2,7 @@ package cases
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -83,8 +84,8 @@ func (g *guardByHand[T]) finish(v T, err error) {
 		g.mu.Unlock()
 		g.unwatch()
 		g.deliver(v, err)
-		for i := len(g.cleanups) - 1; i >= 0; i-- {
-			g.cleanups[i]()
+		for _, cleanup := range slices.Backward(g.cleanups) {
+			cleanup()
 		}
 		close(g.done)
 	})

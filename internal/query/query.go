@@ -41,6 +41,10 @@ func New[T any](ctx context.Context, where string, fn func(context.Context) (T, 
 // Run calls the function on this goroutine.
 func (q *Query[T]) Run() {
 	ctx := &q.Context
+	if ctx.canceled.Load() { // a loser of a race need not make a real context to say so
+		q.skip(ctx.cause)
+		return
+	}
 	if ctx.Err() != nil {
 		q.skip(fault.ContextErr(ctx))
 		return

@@ -193,3 +193,49 @@ func TestAbnormalEnds(t *testing.T) {
 	}, &timedOut).Run()
 	assert.Equal(t, context.DeadlineExceeded, timedOut.err)
 }
+
+func TestKeptContextKeepsNoFunction(t *testing.T) {
+	var kept context.Context
+	o := new(outcome)
+	gone := weak.Make(o)
+	New(t.Context(), "test", func(ctx context.Context) (int, error) { kept = ctx; return 1, o.err }, o).Run()
+	assert.True(t, testkit.Collected(gone))
+	assert.Error(t, kept.Err())
+}
+
+// A tripwire is a live context that calls a function the first time it is checked.
+type tripwire struct {
+	context.Context
+	trip func()
+}
+
+func (c *tripwire) Err() error {
+	if trip := c.trip; trip != nil {
+		c.trip = nil
+		trip()
+	}
+	return nil
+}
+
+func TestSkippedJustBeforeItStarts(t *testing.T) {
+	var o outcome
+	ctx := &tripwire{Context: context.Background()}
+	q := New(ctx, "test", func(context.Context) (int, error) { return 1, nil }, &o)
+	ctx.trip = func() { q.skip(errOwn) }
+	q.Run()
+	assert.Same(t, errOwn, o.err)
+	assert.Zero(t, o.returned.Load())
+}
+
+func TestEndedBeforeItStarts(t *testing.T) {
+	for want, end := range endings {
+		var o outcome
+		f := newFamily(t)
+		q := New(f.Parent(), "test", func(context.Context) (int, error) { return 1, nil }, &o)
+		f.Context, q.Context.task = &q.Context, f.task
+		end(f)
+		q.Run()
+		assert.ErrorIs(t, o.err, want)
+		assert.EqualValues(t, 1, o.skipped.Load())
+	}
+}
