@@ -27,25 +27,14 @@ func Call[T any](ctx context.Context, name string, limit time.Duration, fn func(
 	if fn == nil {
 		panic("deadline: Call: fn is nil")
 	}
-	c := &struct {
-		mu sync.Mutex
-		step
-		value T
-	}{step: step{name: name}}
+	c := &call[T]{step: step{name: name}}
 	c.ctx, c.cancel = Within(ctx, name, limit)
 	if c.ctx.Err() != nil {
 		c.cancel()
 		return c.value, stopped(c.ctx, name)
 	}
 
-	go fault.Call(c.ctx, name, fn, func(v T, err error) {
-		c.mu.Lock()
-		if c.returnedLocked(err) {
-			c.value = v
-		}
-		c.mu.Unlock()
-		c.cancel()
-	})
+	go c.run(fn)
 	<-c.ctx.Done()
 
 	c.mu.Lock()
@@ -54,6 +43,23 @@ func Call[T any](ctx context.Context, name string, limit time.Duration, fn func(
 		c.abandonLocked(stopped(c.ctx, name))
 	}
 	return c.value, c.err
+}
+
+type call[T any] struct {
+	mu sync.Mutex
+	step
+	value T
+}
+
+func (c *call[T]) run(fn func(context.Context) (T, error)) {
+	fault.Call(c.ctx, c.name, fn, func(v T, err error) {
+		c.mu.Lock()
+		if c.returnedLocked(err) {
+			c.value = v
+		}
+		c.mu.Unlock()
+		c.cancel() // wakes Call
+	})
 }
 
 var (

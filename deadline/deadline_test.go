@@ -185,6 +185,7 @@ func TestWhoseDeadline(t *testing.T) {
 		{"budget of the context", time.Second, []step{part(0, 0)}, true},
 		{"longer budget", time.Second, []step{part(200*ms, 95*ms)}, true},
 		{"reserve in a part", time.Second, []step{part(0, 0), reserve}, true},
+		{"equal budget", time.Second, []step{part(100*ms, 0)}, true},
 		{"shorter budget", time.Second, []step{part(99*ms, 0)}, false},
 		{"shorter part", time.Second, []step{part(0, 50*ms)}, false},
 		{"detached", time.Second, []step{detach, within(time.Second), reserve}, false},
@@ -246,8 +247,8 @@ func fanOutOnce() {
 
 func TestAllocations(t *testing.T) {
 	testkit.Allocs(t, 5, withinOnce)
-	testkit.Allocs(t, 9, callOnce)
-	testkit.Allocs(t, 42, fanOutOnce)
+	testkit.Allocs(t, 8, callOnce)
+	testkit.Allocs(t, 32, fanOutOnce)
 }
 
 func Benchmark(b *testing.B) {

@@ -12,10 +12,7 @@ import (
 
 const defaultTotal = 30 * time.Second
 
-var (
-	errBudget  = fault.Timeout("deadline: the fan-out's budget is spent")
-	errSibling = fault.Canceled("another part failed")
-)
+var errBudget = fault.Timeout("deadline: the fan-out's budget is spent")
 
 // A Budget is the time that the parts of a [FanOut] share. They get the lesser
 // of Total and what the context has left, less Reserve.
@@ -56,14 +53,11 @@ type FanOut struct {
 	idle    chan struct{} // made by Wait; closed when nothing is pending
 	over    bool          // Wait has returned, or is about to
 
-	room [4]*part // spares parts an allocation
-}
+	// One timer settles the parts whose functions ignore their contexts.
+	due   []*part // the pending parts and some settled ones, earliest end first
+	timer *time.Timer
 
-// part is what a FanOut knows of a Part, whatever its type.
-type part struct {
-	step
-	required bool
-	timer    *time.Timer // settles it if the function ignores its context
+	room [2][4]*part // spares parts and due their allocations
 }
 
 // A Part is one value of a [FanOut].
@@ -76,7 +70,7 @@ type Part[T any] struct {
 // NewFanOut starts the clock on b. The parts' contexts derive from ctx.
 func NewFanOut(ctx context.Context, b Budget) *FanOut {
 	f := &FanOut{ctx: ctx, cause: errBudget}
-	f.parts = f.room[:0]
+	f.parts, f.due = f.room[0][:0], f.room[1][:0]
 	reserve := max(b.Reserve, 0)
 	own := time.Now().Add(cmp.Or(b.Total, defaultTotal))
 	if at, ok := ctx.Deadline(); ok && (b.Total == 0 || !own.Before(at)) {
@@ -96,7 +90,9 @@ func Required[T any](f *FanOut, name string, limit time.Duration, fn func(contex
 		panic("deadline: Required: fn is nil")
 	}
 	p := &Part[T]{fan: f, part: part{required: true}}
-	p.start(name, limit, fn)
+	if f.add(&p.part, name, limit) {
+		go p.run(fn)
+	}
 	return p
 }
 
@@ -108,15 +104,14 @@ func Optional[T any](f *FanOut, name string, limit time.Duration, fallback T, fn
 		panic("deadline: Optional: fn is nil")
 	}
 	p := &Part[T]{fan: f, value: fallback}
-	p.start(name, limit, fn)
+	if f.add(&p.part, name, limit) {
+		go p.run(fn)
+	}
 	return p
 }
 
-func (p *Part[T]) start(name string, limit time.Duration, fn func(context.Context) (T, error)) {
-	if !p.fan.add(&p.part, name, limit) {
-		return
-	}
-	go fault.Call(p.part.ctx, name, fn, func(v T, err error) {
+func (p *Part[T]) run(fn func(context.Context) (T, error)) {
+	fault.Call(p.part.ctx, p.part.name, fn, func(v T, err error) {
 		p.fan.mu.Lock()
 		pending := !p.part.settled
 		if p.part.returnedLocked(err) && err == nil {
@@ -181,114 +176,4 @@ func (f *FanOut) Wait() ([]Warning, error) {
 		}
 	}
 	return warnings, f.err
-}
-
-// add gives p its context and its place, and reports whether its function should run.
-func (f *FanOut) add(p *part, name string, limit time.Duration) bool {
-	now := time.Now()
-	end, cause := f.end, f.cause
-	if own := now.Add(limit); limit != 0 && own.Before(end) {
-		end, cause = own, &limitError{name, limit}
-	}
-	p.name = name
-	p.ctx, p.cancel = until(f.ctx, end, cause)
-
-	f.mu.Lock()
-	if f.over {
-		f.mu.Unlock()
-		p.cancel()
-		panic(fmt.Sprintf("deadline: part %q was started after Wait returned", name))
-	}
-	f.parts = append(f.parts, p)
-	f.pending++
-	switch {
-	case f.err != nil:
-		p.err = &stepError{name, errSibling}
-	case p.ctx.Err() != nil:
-		p.err = stopped(p.ctx, name)
-	default:
-		p.timer = time.AfterFunc(end.Sub(now), func() { f.expire(p) })
-		f.mu.Unlock()
-		return true
-	}
-	p.settled = true
-	f.settledUnlock(p)
-	return false
-}
-
-// expire settles a part whose context has ended or is about to.
-func (f *FanOut) expire(p *part) {
-	<-p.ctx.Done()
-	f.mu.Lock()
-	if p.settled {
-		f.mu.Unlock()
-		return
-	}
-	p.abandonLocked(stopped(p.ctx, p.name))
-	f.settledUnlock(p)
-}
-
-// expireAll settles every part after f's context has ended.
-func (f *FanOut) expireAll() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for i := 0; f.pending > 0; i++ { // a running part may yet add another
-		p := f.parts[i]
-		f.mu.Unlock()
-		f.expire(p)
-		f.mu.Lock()
-	}
-}
-
-// settledUnlock takes account of a part that has just settled, releases f.mu,
-// and then ends the contexts of the parts that are over.
-func (f *FanOut) settledUnlock(p *part) {
-	ended := []*part{p}
-	f.pending--
-	if f.err == nil && p.fatal() {
-		f.failLocked(p)
-		ended = f.parts
-	}
-	var idle chan struct{}
-	if f.pending == 0 && f.idle != nil && !f.over {
-		f.over, idle = true, f.idle
-	}
-	f.mu.Unlock()
-
-	for _, p := range ended {
-		if p.timer != nil {
-			p.timer.Stop()
-		}
-		p.cancel()
-	}
-	if idle != nil {
-		close(idle)
-	}
-}
-
-// fatal reports whether p's outcome fails the fan-out. A fallback makes up for
-// an optional part, but not for a caller who has gone.
-func (p *part) fatal() bool {
-	if p.err == nil || p.required {
-		return p.err != nil
-	}
-	return p.ctx.Err() != nil && !fault.IsTimeout(p.err)
-}
-
-// failLocked fails f because of p, and abandons the parts that are still running.
-func (f *FanOut) failLocked(p *part) {
-	f.err = p.err
-	if named, ok := p.err.(*stepError); !ok || named.name != p.name { //nolint:errorlint // only its own text names the part
-		f.err = &stepError{p.name, p.err}
-	}
-	for _, other := range f.parts {
-		switch {
-		case other.settled:
-		case other.ctx.Err() != nil:
-			other.abandonLocked(stopped(other.ctx, other.name))
-		default:
-			other.abandonLocked(&stepError{other.name, errSibling})
-		}
-	}
-	f.pending = 0
 }

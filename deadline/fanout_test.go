@@ -110,6 +110,17 @@ func TestFanOut(t *testing.T) {
 		testkit.Race(wait, wait)
 	})
 
+	bubble(t, "times out a part that starts after the others have settled", func(t *testing.T) {
+		start := time.Now()
+		f := deadline.NewFanOut(t.Context(), deadline.Budget{})
+		deadline.Required(f, "a", 5*ms, one)
+		time.Sleep(ms)
+		deadline.Required(f, "b", 9*ms, after(time.Hour, 2, nil))
+		_, err := f.Wait()
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, 10*ms, time.Since(start))
+	})
+
 	bubble(t, "ends a part's context when it returns", func(t *testing.T) {
 		f := deadline.NewFanOut(t.Context(), deadline.Budget{})
 		p := deadline.Required(f, "a", 0, func(ctx context.Context) (context.Context, error) { return ctx, nil })

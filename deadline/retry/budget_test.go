@@ -60,6 +60,15 @@ func TestBudget(t *testing.T) {
 		}
 		assert.Equal(t, math.MaxInt32, retry.NewBudget(retry.BudgetConfig{Burst: math.MaxInt}).Stats().Available)
 	})
+	bubble(t, "saves no more than its burst", func(t *testing.T) {
+		p := retry.Policy{Budget: retry.NewBudget(retry.BudgetConfig{Ratio: 0.9, Burst: 2})}
+		_, _ = retry.Do(t.Context(), p, replying(reply{0, errDown}, reply{}).call)
+		_, _ = retry.Do(t.Context(), p, one)
+		_, _ = retry.Do(t.Context(), p, one) // fills it, with 0.8 to spare
+		_, _ = retry.Do(t.Context(), p, replying(reply{0, errDown}).call)
+		_, _ = retry.Do(t.Context(), p, one)
+		assert.Equal(t, retry.Stats{Retries: 3}, p.Budget.Stats())
+	})
 	bubble(t, "is never overspent, and loses no earnings", func(t *testing.T) {
 		for range testkit.Rounds {
 			p := retry.Policy{Base: -1, Attempts: 9, Budget: retry.NewBudget(retry.BudgetConfig{Ratio: 1, Burst: 5})}
