@@ -119,6 +119,12 @@ func TestBusyJobsDoNotStarveHeartbeats(t *testing.T) {
 		before := lease()
 		eventually(t, "a heartbeat", func() bool { return lease() != before })
 	}
+	eventually(t, "River to have the job's lease", func() (same bool) {
+		require.NoError(t, conn.QueryRow(t.Context(), `
+			SELECT abs(extract(epoch FROM (metadata->>'output')::timestamptz - lease_until)) < 0.001
+			FROM asynckit.river_job, asynckit.job`).Scan(&same))
+		return same
+	})
 	release()
 	eventually(t, "the outcome", func() bool { return b.Stats().Completed == 1 })
 }

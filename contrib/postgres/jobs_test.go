@@ -178,6 +178,18 @@ func TestKeysOutliveRiversRows(t *testing.T) {
 	assert.Equal(t, http.StatusUnprocessableEntity, code)
 }
 
+func TestAnExpiredJobIsGoneBeforeItIsDeleted(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	b := open(t, pool, defaults)
+	h := route(b, "a", answers(""))
+	id := await(t, h, submit(t, h, ""), job.Completed).ID
+	require.NoError(t, b.Close(t.Context())) // which ends the upkeep
+	exec(t, pool, `UPDATE asynckit.job SET expires_at = now()`)
+	code, _ := send(h, http.MethodGet, id, "", "")
+	assert.Equal(t, http.StatusNotFound, code)
+}
+
 func TestLimits(t *testing.T) {
 	t.Parallel()
 	pool := migrated(t)

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -8,6 +9,11 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
+	"github.com/asynckit/asynckit/future/job"
+	"github.com/asynckit/asynckit/internal/diag"
 )
 
 func TestOnlyALapsedLeaseLetsRiverRescue(t *testing.T) {
@@ -31,6 +37,19 @@ func TestOnlyALapsedLeaseLetsRiverRescue(t *testing.T) {
 		assert.Equal(t, c.rescued, timeout > 0 && timeout < c.age, "%+v", c)
 		assert.Equal(t, !c.rescued, timeout < 0, "%+v", c)
 	}
+}
+
+func TestACancellationDoesNotWaitForAHeartbeat(t *testing.T) {
+	t.Parallel()
+	pool := postgrestest.Pool(t)
+	require.NoError(t, Migrate(t.Context(), pool))
+	r := &run{b: &Jobs{cfg: JobsConfig{Name: "reports", RescueAfter: time.Hour}, own: pool, tick: time.Hour, work: t.Context()}}
+	hint := make(chan struct{})
+	r.watch(func(ctx context.Context, _ job.Task) {
+		assert.Contains(t, diag.Dump(), `"asynckit.name":"reports"`)
+		close(hint)
+		<-ctx.Done()
+	}, job.Task{}, hint)
 }
 
 func TestAJobFetchedDuringCloseGoesBack(t *testing.T) {

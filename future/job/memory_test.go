@@ -111,6 +111,37 @@ func TestADeadContextCancelsNothing(t *testing.T) {
 	assert.Equal(t, 1, m.Stats().Queued)
 }
 
+// The last unfinished job can go without its function ever running.
+func TestCloseWakesWhenAJobIsRefusedOrCancelled(t *testing.T) {
+	for _, answer := range []error{assert.AnError, nil} {
+		synctest.Test(t, func(t *testing.T) {
+			m := job.NewMemory(job.MemoryConfig{Executor: executorFunc(func(context.Context, func(context.Context)) error {
+				time.Sleep(time.Second)
+				return answer
+			})})
+			route(job.Config[any]{Backend: m}, echo)
+			go func() {
+				if _, err := m.Submit(t.Context(), contested); err == nil {
+					_, _ = m.Cancel(t.Context(), contested.Ref)
+				}
+			}()
+			synctest.Wait()
+			_, err := m.Get(t.Context(), contested.Ref)
+			assert.ErrorIs(t, err, job.ErrNotFound, "a job that may yet be refused")
+			assert.NoError(t, m.Close(context.Background()))
+		})
+	}
+}
+
+func TestRefusalsAndDisconnectsAreNotLogged(t *testing.T) {
+	logs := testkit.CaptureLogs(t)
+	h := route(job.Config[any]{Backend: job.NewMemory(job.MemoryConfig{Executor: inline, MaxJobs: 1})}, echo)
+	serve(h, httptest.NewRequestWithContext(deadContext(), http.MethodPost, "/jobs", nil))
+	poll(t, h, post(h, "", ""))
+	problemOf(t, post(h, "", ""), http.StatusServiceUnavailable)
+	assert.Empty(t, logs.String())
+}
+
 func TestAnExecutorsPanicFreesTheKey(t *testing.T) {
 	m := job.NewMemory(job.MemoryConfig{Executor: executorFunc(func(context.Context, func(context.Context)) error { panic("secret") })})
 	problemOf(t, post(route(job.Config[any]{Backend: m}, echo), "k", ""), http.StatusInternalServerError)
