@@ -26,6 +26,7 @@ const often = 10 * time.Millisecond
 
 // Members come and go while there is a backlog and partitions are paused.
 func TestRebalancesRepeatNothing(t *testing.T) {
+	t.Parallel()
 	for name, opts := range map[string][]kgo.Opt{
 		"cooperative": nil,
 		"eager":       {kgo.Balancers(kgo.RangeBalancer())},
@@ -71,6 +72,41 @@ func TestRebalancesRepeatNothing(t *testing.T) {
 			assert.Empty(t, c.GroupInfo("g").Members)
 		})
 	}
+}
+
+// onPolled is called between the client giving up a record and the poll's return.
+type onPolled func()
+
+func (f onPolled) OnFetchRecordUnbuffered(_ *kgo.Record, polled bool) {
+	if polled {
+		f()
+	}
+}
+
+// Filed under the next assignment, these records would be handled twice, or
+// move its commit past others that were never handled.
+func TestARebalanceWaitsUntilPolledRecordsAreFiled(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "aaaa")
+	var y tally
+	var polling atomic.Bool
+	rebalancing, rebalance := context.WithCancel(t.Context())
+	defer rebalance()
+	eager := kgo.Balancers(kgo.RangeBalancer())
+	c.join(kafka.Config{CommitInterval: often, Options: []kgo.Opt{
+		eager,
+		kgo.WithHooks(onPolled(func() { polling.Store(true); <-rebalancing.Done() })),
+		kgo.OnPartitionsCallbackBlocked(func(context.Context, *kgo.Client) {
+			if polling.Load() {
+				rebalance()
+			}
+		}),
+	}}, y.handle)
+	c.await("a poll", polling.Load)
+	c.join(kafka.Config{CommitInterval: often, Options: []kgo.Opt{eager}}, y.handle)
+	c.await("the log's end", func() bool { return c.committed() == 4 })
+	assert.Equal(t, 4, y.count())
 }
 
 func TestStopFinishesTheRunningRecordAndCommits(t *testing.T) {
@@ -176,6 +212,7 @@ func TestAHandlersCancellationIsNoCleanStop(t *testing.T) {
 }
 
 func TestStopDoesNotWaitForAHungHandler(t *testing.T) {
+	t.Parallel()
 	for says, lose := range map[string]bool{"offset 0 is unfinished": false, "is still running": true} {
 		t.Run(says, func(t *testing.T) {
 			t.Parallel()
@@ -183,13 +220,14 @@ func TestStopDoesNotWaitForAHungHandler(t *testing.T) {
 			c.produce(c.admin, 0, "a")
 			began, finish := make(chan context.Context, 1), make(chan struct{})
 			defer close(finish)
-			m := c.join(kafka.Config{DrainTimeout: often}, func(ctx context.Context, _ *kgo.Record) error {
+			m := c.join(kafka.Config{DrainTimeout: often, CommitInterval: time.Hour}, func(ctx context.Context, _ *kgo.Record) error {
 				began <- ctx
 				<-finish
 				return nil
 			})
 			ctx := <-began
 			if lose {
+				c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Count: -1}) // and it stays out
 				c.evict()
 				<-ctx.Done()
 				c.await("the loss", func() bool { return m.Stats().Replays > 0 })
@@ -201,9 +239,24 @@ func TestStopDoesNotWaitForAHungHandler(t *testing.T) {
 	}
 }
 
+func TestStopDoesNotWaitForASilentBroker(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1, nil)
+	c.produce(c.admin, 0, "a")
+	var y tally
+	m := c.join(kafka.Config{DrainTimeout: time.Second, CommitInterval: time.Hour}, y.handle)
+	c.await("the record", func() bool { return m.Stats().Handled == 1 })
+	c.Control(func(kmsg.Request) (kmsg.Response, error, bool) {
+		c.KeepControl()
+		return nil, nil, true
+	})
+	assert.EqualError(t, m.stop(), "kafka: the final commit timed out\n"+`kafka: topic "t" partition 0 offset 1 is not committed`)
+}
+
 // However a member learns that the group went on without it, it stops its
 // handlers and starts again from what the group has committed meanwhile.
 func TestAnEvictedMemberStartsFromTheGroupsCommit(t *testing.T) {
+	t.Parallel()
 	for name, heartbeat := range map[string]*kerr.Error{"from a heartbeat": nil, "from a commit": nil, "from a join": kerr.RebalanceInProgress} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -277,6 +330,7 @@ func TestFailedCommitsAreLoggedAndTheLastIsAnError(t *testing.T) {
 }
 
 func TestAnErrorThatWaitingCannotMendStopsTheConsumer(t *testing.T) {
+	t.Parallel()
 	for key, code := range map[kmsg.Key]*kerr.Error{kmsg.Fetch: kerr.TopicAuthorizationFailed, kmsg.JoinGroup: kerr.GroupAuthorizationFailed} {
 		t.Run(key.Name(), func(t *testing.T) {
 			t.Parallel()

@@ -37,9 +37,12 @@ func TestKeptPartitionsLeaveTheWorkersToADrain(t *testing.T) {
 		r.fetch(1, 100, "b")
 		assert.Equal(t, []int64{0}, r.offsets())
 		assert.Equal(t, &Blocker{Offset: 100}, r.Stats().Partitions[1].Blocker)
+		answer := make(chan error)
+		r.onCommit = func(context.Context) error { return <-answer }
 		r.succeed(0)
+		assert.Equal(t, []int64{100}, r.offsets(), "they do not wait for its commit")
+		close(answer)
 		require.NoError(t, <-done)
-		assert.Equal(t, []int64{100}, r.offsets())
 	})
 }
 
@@ -133,6 +136,20 @@ func TestAStragglerDoesNotKeepTheBacklog(t *testing.T) {
 		r.lost()
 		synctest.Wait()
 		assert.True(t, testkit.Collected(last))
+	})
+}
+
+func TestAFormerAssignmentHoldsNothing(t *testing.T) {
+	testkit.CaptureLogs(t)
+	bubble(t, Config{}, two, func(t *testing.T, r *rig) {
+		revoked, lost := r.partitions[topicPartition{"t", 0}], r.partitions[topicPartition{"t", 1}]
+		require.NoError(t, <-r.revoke(0))
+		assert.Error(t, revoked.work.Err(), "its context would stay with the consumer's")
+
+		r.fetch(1, 0, "aa")
+		r.lost()
+		r.succeed(0)
+		assert.Zero(t, lost.started, "a queued record started")
 	})
 }
 

@@ -61,9 +61,7 @@ func TestModel(t *testing.T) {
 				synctest.Wait()
 				m.check()
 			}
-			if m.revoked != nil {
-				_ = <-m.revoked
-			}
+			time.Sleep(time.Minute) // a last hand-over ends
 		})
 	}
 }

@@ -183,12 +183,12 @@ func TestConfig(t *testing.T) {
 func flow(tb testing.TB, n int) func() {
 	done := make(chan struct{}, n)
 	r := newRig(tb, Config{}, func(context.Context, *kgo.Record) error { done <- struct{}{}; return nil }, 0)
-	pool, rs := make([]kgo.Record, n), make([]*kgo.Record, n)
+	pool := make([]kgo.Record, n)
 	for i := range pool {
 		pool[i] = kgo.Record{Key: []byte{byte(i)}, Offset: int64(i - n)}
 	}
 	return func() {
-		rs = make([]*kgo.Record, n)
+		rs := make([]*kgo.Record, n)
 		for i := range pool {
 			pool[i].Offset += int64(n)
 			rs[i] = &pool[i]
@@ -201,7 +201,8 @@ func flow(tb testing.TB, n int) func() {
 }
 
 func TestAllocations(t *testing.T) {
-	testkit.Allocs(t, 100*9, flow(t, 100))
+	// Seven a record, of which Timeout takes four, and a few for starting workers.
+	testkit.Allocs(t, 100*7+80, flow(t, 100))
 }
 
 func BenchmarkThousandRecords(b *testing.B) {

@@ -47,7 +47,7 @@ func (t *task) run(context.Context) {
 	}
 	c := t.p.c
 	t.try(c.handler, func(cause error) {
-		if cause == nil || c.cfg.DeadLetter == nil || t.p.work.Err() != nil {
+		if cause == nil || c.cfg.DeadLetter == nil {
 			t.end(cause, &c.totals.Handled)
 			return
 		}
@@ -65,7 +65,7 @@ func (t *task) run(context.Context) {
 }
 
 // try calls fn until it succeeds or its retries end, and passes the outcome to
-// done, however fn exits.
+// done, however fn exits. In an abandoned partition it fails without a call.
 func (t *task) try(fn func(context.Context, *kgo.Record) error, done func(error)) {
 	cfg := &t.p.c.cfg
 	attempt := func(ctx context.Context) (none struct{}, err error) {
