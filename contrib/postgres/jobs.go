@@ -139,8 +139,9 @@ func (b *Jobs) start(ctx context.Context) (err error) {
 		Logger:  slog.Default(),
 		Workers: workers,
 		// Each kind gets a queue when it is registered, so that no process takes
-		// a job that it cannot run. River will not start with none.
-		Queues:                      map[string]river.QueueConfig{"no|kind": {MaxWorkers: 1, FetchPollInterval: time.Hour}},
+		// a job that it cannot run. River will not start with none, and on 32 bits
+		// its jitter overflows if this one is polled much more rarely.
+		Queues:                      map[string]river.QueueConfig{"no|kind": {MaxWorkers: 1, FetchPollInterval: 10 * time.Second}},
 		MaxAttempts:                 5,
 		JobTimeout:                  -1, // the runner has the time limit
 		RescueStuckJobsAfter:        b.cfg.RescueAfter,
