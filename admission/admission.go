@@ -202,7 +202,7 @@ type Stats struct {
 	InFlight   int           // tickets held; above Limit for a while after Limit falls
 	Waiting    int           // requests in the queue
 	OldestWait time.Duration // the age of the oldest of them; 0 if none
-	Latency    time.Duration // how long tickets have lately been held; 0 before the first success
+	Latency    time.Duration // how long tickets have lately been held; 0 until that is known
 
 	Rejected uint64        // refusals, for any reason
 	Waits    uint64        // waits in the queue that have ended, in any way

@@ -11,12 +11,13 @@ const (
 	minLimit     = 2 // one to work on, and one to follow it without a gap
 
 	// Latencies, as multiples of the baseline.
-	cutTo    = 1.2 // what a cut aims at
-	brakeAt  = 1.4 // growth slows to a creep as it nears this
+	cutTo    = 1.2  // what a cut aims at
+	brakeAt  = 1.35 // growth slows to a creep as it nears this
 	cutAbove = 1.6
 
-	creep        = 0.01 // the slowest growth in a window
-	trustWindows = 200  // for how many windows a baseline counts as proven
+	excusable    = 500 * time.Millisecond // a span that may double without harm
+	creep        = 0.01                   // the slowest growth in a window
+	trustWindows = 200                    // for how many windows a baseline counts as proven
 )
 
 // A limiter estimates how many requests the service can work on at once.
@@ -42,18 +43,12 @@ type limiter struct {
 	gain     float64 // of the last growth: 1 about doubles the size
 	trust    int     // windows until the baseline must be proven again
 	doubt    float64 // the last window's cost, if that was the first high one
+	excused  bool    // a high cost has been taken on trust since there was last room to spare
 	trial    point   // before the cut whose effect is being measured; else zero
 
 	window   window
 	settling bool // the window opens once a change has taken effect
 }
-
-// A point is a latency, and the number of requests at work that gave it.
-type point struct{ busy, cost float64 }
-
-// divide returns the cost that separates the two outcomes of a cut from p to busy:
-// about midway between a fall in proportion and no fall.
-func (p point) divide(busy float64) float64 { return p.cost * math.Pow(busy/p.busy, 0.55) }
 
 func newLimiter(fixed int) limiter {
 	return limiter{
@@ -138,7 +133,7 @@ func (l *limiter) enough(now time.Duration) bool {
 	case w.n >= 30 && noise <= 0.08, w.n >= 600, w.failing():
 		return true
 	case l.trial.busy > 0:
-		return cost > l.trial.divide(w.busy())*margin
+		return noise < 0.17 && cost > l.trial.cost*l.trial.fall(w.busy())*margin
 	case l.baseline == 0, l.doubt > 0:
 		return false
 	}
@@ -148,52 +143,64 @@ func (l *limiter) enough(now time.Duration) bool {
 // adjust judges the window.
 func (l *limiter) adjust(now time.Duration) {
 	w := &l.window
-	if l.baseline == 0 {
-		l.baseline = w.sum/w.n + slack
+	if l.baseline == 0 && !w.failing() {
+		l.baseline = w.mean()
 	}
-	cost, rate := w.cost(), w.rate(now)
-	high := cost > cutAbove*l.baseline*(1+w.noise(l.spread))
-	// Finished requests lag behind a rising latency. By Little's law, those at work do not.
-	here := point{min(l.size, w.busy()), max(cost, w.busy()/rate+slack)}
+	here := w.point(now)
+	cost := here.cost
+	noise := w.noise(l.spread)
+	high := cost > cutAbove*l.baseline*(1+noise)
 	before, doubted := l.trial, l.doubt > 0
 
 	l.spread += (w.spread() - l.spread) * w.n / (w.n + 200)
 	l.trial, l.doubt, l.trust = point{}, 0, max(0, l.trust-1)
+	if cost*(1+3*noise) < 0.6*l.baseline {
+		l.trust = 0 // the work got faster
+	}
 
 	switch {
+	case w.failing() && w.mean() < brakeAt*l.baseline:
+		// Errors at the usual speed do not come from load, and are no reason to grow.
+	case w.failing() && l.wholeSize() <= minLimit:
+		l.gain = 1 // an outage, from which to recover quickly
 	case w.failing():
-		// Timeouts cap the latency, so no cut would seem to lower it.
-		l.cut(point{here.busy, math.Inf(1)})
+		l.cut(here)
+		l.trial.cost = math.Inf(1) // timeouts cap the latency, so no cut would seem to lower it
 	case before.busy > 0:
 		l.conclude(before, here, high)
 	case high && w.saturated() && !doubted && !w.hurting():
 		l.doubt = cost // a change in mid-window proves little: look again
+	case high && w.saturated() && l.spread > 1 && !l.excused && l.span() < excusable && !w.hurting():
+		// With a heavy tail a trial is long, and the baseline may only have missed the
+		// slow requests. Try more room first: at worst the latency rises again.
+		l.baseline, l.gain, l.trust, l.excused = cost, 1, 0, true
 	case high && w.saturated():
 		l.cut(here)
 	case w.bound && !high:
-		l.gain = min(1, max(l.gain, 2*creep)*min(1.5, (brakeAt-cost/l.baseline)/0.15))
+		l.gain = min(max(l.gain, 0.25), max(l.gain, 2*creep)*min(1.5, (brakeAt-cost/l.baseline)/0.15))
 		// Rate times baseline stops rising at the service's capacity, which bounds the overshoot.
-		l.size += max(l.gain, creep) * max(5, min(l.size, rate*l.baseline))
+		l.size += max(l.gain, creep) * max(5, min(l.size, w.rate(now)*l.baseline))
 	case !w.bound && here.busy < 0.7*l.size:
 		// There is room to spare. Follow the latency, and give up room that would
 		// only let the next overload in.
 		l.baseline += (cost - l.baseline) * w.n / (w.n + 50*(1+l.spread))
 		l.size += (max(initialLimit, min(l.size, initialLimit+1.5*here.busy)) - l.size) / 16
-		l.gain = 1
+		l.gain, l.excused = 1, false
 	}
 }
 
 // conclude judges the cut from before to here.
 func (l *limiter) conclude(before, here point, high bool) {
-	cost := l.window.cost()
+	cost, fall := here.cost, before.fall(here.busy)
 	switch {
-	case here.cost > before.divide(here.busy): // latency did not fall
+	case cost > fall*before.cost && here.held > fall*before.held: // latency did not fall
 		if cost > cutAbove*l.baseline {
 			l.gain, l.trust = 1, 0 // the work got slower, and needs more room than before
 		} else {
 			l.settling, l.trust = true, trustWindows
+			cost = min(cost, (cost+l.baseline)/2) // the window may have ended on a high streak
 		}
-		l.size, l.baseline = max(minLimit, before.busy), cost
+		l.size, l.baseline = max(l.size, before.busy), cost
 	case !l.window.saturated(): // the overload is over
 		l.gain = 1
 	case high:
@@ -208,15 +215,19 @@ func (l *limiter) conclude(before, here point, high bool) {
 // costs throughput, so it goes below half only if requests are failing anyway.
 func (l *limiter) cut(from point) {
 	if l.wholeSize() <= minLimit {
-		if !l.window.failing() {
-			l.baseline = l.window.cost()
-		}
+		l.baseline = from.cost
 		return
 	}
-	deepest := 0.5
-	if l.window.hurting() {
-		deepest = 0.125
+	w := &l.window
+	least, most := 0.5, 0.63
+	if w.hurting() {
+		least = 0.125
+		if l.trust == 0 {
+			most = 0.33 // the baseline may itself be a congested latency
+		}
 	}
-	share := min(max(cutTo*l.baseline/from.cost, deepest), 0.63)
-	l.size, l.trial, l.settling, l.gain = max(minLimit, share*from.busy), from, true, 0
+	latency := max(from.cost, from.held) * max(w.ok, 1) / w.n // of failures too
+	share := min(max(cutTo*l.baseline/latency, least), most)
+	l.size = max(minLimit, share*min(l.size, from.busy))
+	l.trial, l.settling, l.gain, l.excused = from, true, 0, true
 }

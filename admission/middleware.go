@@ -23,19 +23,26 @@ func (c *Controller) Middleware(next http.Handler) http.Handler {
 	if next == nil {
 		panic("admission: Middleware: next is nil")
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ticket, err := c.Admit(r.Context())
-		if err != nil {
-			problem.Write(w, problem.From(err))
-			return
-		}
-		defer ticket.Fail(errHandlerFailed) // unless released below
-		sw := &statusWriter{ResponseWriter: w}
-		next.ServeHTTP(sw, r)
-		if sw.status < http.StatusInternalServerError && r.Context().Err() == nil {
-			ticket.Release()
-		}
-	})
+	return &handler{c, next}
+}
+
+type handler struct {
+	c    *Controller
+	next http.Handler
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	ticket, err := h.c.Admit(r.Context())
+	if err != nil {
+		problem.Write(w, problem.From(err))
+		return
+	}
+	defer ticket.Fail(errHandlerFailed) // unless released below
+	sw := &statusWriter{ResponseWriter: w}
+	h.next.ServeHTTP(sw, r)
+	if sw.status < http.StatusInternalServerError && r.Context().Err() == nil {
+		ticket.Release()
+	}
 }
 
 // A statusWriter notes the status of a response. It passes on the optional

@@ -37,11 +37,13 @@ func (l *limiter) unstall(now time.Duration, inFlight int) bool {
 	if now-s.active < l.stallTime() {
 		return false
 	}
-	size := l.wholeSize()
-	room := max(stallCeiling, 2*size) - inFlight
-	if l.latency == 0 && inFlight < stallCeiling {
+	size, room := l.wholeSize(), stallCeiling-inFlight
+	if l.latency > 0 {
+		room = max(room, 2*size-inFlight) // a large service has a higher ceiling
+	}
+	if l.latency == 0 && room > 0 {
 		// Nothing has ever finished, so the first guess is all that is in doubt.
-		l.size += float64(min(size, stallCeiling-inFlight))
+		l.size += float64(min(size, room))
 	} else {
 		if s.last < now-3*l.stallTime() {
 			s.step = (size + 1) / 2

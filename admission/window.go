@@ -36,6 +36,8 @@ func (w *window) add(took time.Duration, ok bool, working int, full bool) {
 
 func (w *window) spread() float64 { return max(0, w.n*w.sumSquare/(w.sum*w.sum)-1) }
 
+func (w *window) mean() float64 { return w.sum/w.n + slack }
+
 // cost is the time spent for each success, so slow failures raise it.
 func (w *window) cost() float64 { return w.sum/max(w.ok, 1) + slack }
 
@@ -57,3 +59,20 @@ func (w *window) busy() float64 { return w.working / w.n }
 
 // rate is the successes in a nanosecond.
 func (w *window) rate(now time.Duration) float64 { return max(w.ok, 1) / float64(now-w.start) }
+
+// A point is a number of requests at work, and the latency that it gave.
+type point struct {
+	busy float64
+	cost float64
+	// Finished requests lag behind a rising latency. This estimate, by Little's
+	// law from the requests at work and the rate, does not.
+	held float64
+}
+
+func (w *window) point(now time.Duration) point {
+	return point{w.busy(), w.cost(), w.busy()/w.rate(now) + slack}
+}
+
+// fall returns the share of p's latency that separates the two outcomes of a cut
+// to busy: about midway between a fall in proportion and none.
+func (p point) fall(busy float64) float64 { return math.Pow(busy/p.busy, 0.6) }
