@@ -116,6 +116,7 @@ func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
 	if allowed && !c.closed && c.inFlight < c.limiter.limit {
 		t.entry = c.enterLocked(now)
 		c.mu.Unlock()
+		t.entry.takeTurn()
 		return t, nil
 	}
 	var err error
@@ -132,6 +133,7 @@ func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
 	if err != nil {
 		return nil, err
 	}
+	t.entry.takeTurn()
 	return t, nil
 }
 
@@ -157,7 +159,7 @@ func (t *Ticket) Fail(err error) {
 	if t == nil || t.c == nil {
 		return
 	}
-	ok := err == nil && t.ctx.Err() != context.DeadlineExceeded //nolint:errorlint // Err returns it bare
+	ok := err == nil && t.ctx.Err() != context.DeadlineExceeded
 	c, now := t.c, mono.Now()
 	c.mu.Lock()
 	if !t.released {

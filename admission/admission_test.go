@@ -77,14 +77,15 @@ func (k *call) wait() error {
 
 func (k *call) admitted() bool { return !k.waiting() && k.err == nil }
 
-func refusal(t *testing.T, err, reason error) *admission.RefusedError {
+// refusal checks that err is a refusal for the reason, and returns a copy of it.
+func refusal(t *testing.T, err, reason error) admission.RefusedError {
 	t.Helper()
 	require.ErrorIs(t, err, reason)
 	require.NotErrorIs(t, err, context.DeadlineExceeded)
 	require.NotErrorIs(t, err, context.Canceled)
 	refused, ok := errors.AsType[*admission.RefusedError](err)
 	require.True(t, ok)
-	return refused
+	return *refused
 }
 
 func TestImpossibleSettingsPanic(t *testing.T) {
@@ -152,7 +153,8 @@ func TestRate(t *testing.T) {
 	})})
 	admit(t, c).Release()
 	_, err := c.Admit(at(admission.Critical))
-	assert.Positive(t, refusal(t, err, admission.ErrOverloaded).RetryAfter())
+	refused := refusal(t, err, admission.ErrOverloaded)
+	assert.Positive(t, refused.RetryAfter())
 	assert.ErrorIs(t, err, fault.ErrRateLimited)
 	assert.Equal(t, -1, tokens)
 	assert.Zero(t, c.Stats().InFlight)

@@ -16,7 +16,7 @@ const (
 	cutAbove = 1.6
 
 	excusable    = 500 * time.Millisecond // a span that may double without harm
-	creep        = 0.01                   // the slowest growth in a window
+	creep        = 0.01                   // the slowest growth in a window; more in the long ones of a heavy tail
 	trustWindows = 200                    // for how many windows a baseline counts as proven
 )
 
@@ -72,7 +72,9 @@ func (l *limiter) admitted(now time.Duration) entry {
 	if l.window.start == never {
 		l.window.start = now
 	}
-	return l.enter(now)
+	e := l.enter(now)
+	e.yield = l.latency > yieldAbove
+	return e
 }
 
 // blocked notes that a request may have to wait. It reports a stall, as unstall does.
@@ -143,13 +145,21 @@ func (l *limiter) enough(now time.Duration) bool {
 // adjust judges the window.
 func (l *limiter) adjust(now time.Duration) {
 	w := &l.window
+	here := w.point(now)
 	if l.baseline == 0 && !w.failing() {
 		l.baseline = w.mean()
+		if l.size > initialLimit && !w.hurting() {
+			// A slow start let many in together, of which only the quickest have ended.
+			l.baseline = min(max(l.baseline, here.held), 2*l.baseline)
+		}
 	}
-	here := w.point(now)
 	cost := here.cost
 	noise := w.noise(l.spread)
-	high := cost > cutAbove*l.baseline*(1+noise)
+	tolerance := cutAbove
+	if l.trust == 0 {
+		tolerance = brakeAt // a baseline that is too low would hold growth to a creep
+	}
+	high := cost > tolerance*l.baseline*(1+noise)
 	before, doubted := l.trial, l.doubt > 0
 
 	l.spread += (w.spread() - l.spread) * w.n / (w.n + 200)
@@ -179,7 +189,7 @@ func (l *limiter) adjust(now time.Duration) {
 	case w.bound && !high:
 		l.gain = min(max(l.gain, 0.25), max(l.gain, 2*creep)*min(1.5, (brakeAt-cost/l.baseline)/0.15))
 		// Rate times baseline stops rising at the service's capacity, which bounds the overshoot.
-		l.size += max(l.gain, creep) * max(5, min(l.size, w.rate(now)*l.baseline))
+		l.size += max(l.gain, creep*min(1+l.spread, 8)) * max(5, min(l.size, w.rate(now)*l.baseline))
 	case !w.bound && here.busy < 0.7*l.size:
 		// There is room to spare. Follow the latency, and give up room that would
 		// only let the next overload in.
@@ -194,11 +204,11 @@ func (l *limiter) conclude(before, here point, high bool) {
 	cost, fall := here.cost, before.fall(here.busy)
 	switch {
 	case cost > fall*before.cost && here.held > fall*before.held: // latency did not fall
-		if cost > cutAbove*l.baseline {
+		if cost > brakeAt*l.baseline {
 			l.gain, l.trust = 1, 0 // the work got slower, and needs more room than before
 		} else {
 			l.settling, l.trust = true, trustWindows
-			cost = min(cost, (cost+l.baseline)/2) // the window may have ended on a high streak
+			cost = min(cost, (cost+before.cost)/2) // the window may have ended on a high streak
 		}
 		l.size, l.baseline = max(l.size, before.busy), cost
 	case !l.window.saturated(): // the overload is over

@@ -3,6 +3,7 @@ package admission_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -151,7 +152,7 @@ func TestAHeavierMixIsNotCut(t *testing.T) {
 			s.offer(1000, 100*ms, light, light, light, light, work{takes: 250 * ms})
 			assert.GreaterOrEqual(t, s.Stats().Limit, 32)
 		}
-		assert.Zero(t, s.refused.Load())
+		assert.Zero(t, s.Stats().Waiting)
 	})
 }
 
@@ -238,6 +239,26 @@ func TestAFrozenServiceIsGivenABoundedLoad(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestABacklogInTheSchedulerIsInFlight(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(admission.Config{}, 1)
+		s.offer(10, time.Second, quick)
+		var overlapped atomic.Int64
+		for range 20 {
+			s.Go(func() { // work that never blocks
+				ticket, _ := s.Admit(background)
+				defer ticket.Release()
+				if s.Stats().InFlight > 5 {
+					overlapped.Add(1)
+				}
+			})
+		}
+		s.Wait()
+		assert.Greater(t, overlapped.Load(), int64(5))
+	})
 }
 
 func TestFixedLimitNeverMoves(t *testing.T) {

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"math"
+	"runtime"
 	"time"
 )
 
@@ -30,6 +31,20 @@ type entry struct {
 	at     time.Duration
 	waited time.Duration // in the queue
 	epoch  uint64
+	yield  bool
+}
+
+// yieldAbove is the latency beside which a pass through the scheduler is cheap.
+const yieldAbove = 200 * time.Microsecond
+
+// takeTurn sends a request that was just admitted to the back of the scheduler's
+// queue. Work that only burns CPU would otherwise run from Admit to Release without
+// a pause: its backlog would stand in the scheduler, unseen, with one request a
+// core in flight and a latency that never rises.
+func (e entry) takeTurn() {
+	if e.yield {
+		runtime.Gosched()
+	}
 }
 
 // never is earlier than any reading of the clock.

@@ -193,7 +193,8 @@ func TestRetryAfterReflectsTheLoad(t *testing.T) {
 				start(background, c)
 			}
 			time.Sleep(lasted)
-			d = refusal(t, start(background, c).wait(), admission.ErrOverloaded).RetryAfter()
+			refused := refusal(t, start(background, c).wait(), admission.ErrOverloaded)
+			d = refused.RetryAfter()
 		})
 		return d
 	}

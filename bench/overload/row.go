@@ -1,0 +1,41 @@
+// Package overload simulates a service under load, in virtual time, behind
+// admission.Controller and behind its peers. The simulation needs
+// testing/synctest, so it lives in this package's tests:
+//
+//	go test ./overload                                           # asserts the targets
+//	go test ./overload -run TestTable -v -args -seeds 5 -out FILE # writes []Row as JSON
+//
+// With -peers=false the table has asynckit alone, with -extra=false only the main
+// scenarios, and with -only REGEXP those whose name matches.
+package overload
+
+import "time"
+
+// A Row is one scenario: its targets, and how each limiter did.
+type Row struct {
+	Scenario string
+	// Extra marks a scenario outside the main table.
+	Extra bool
+
+	// The least goodput and critical success that asynckit must reach, in percent,
+	// and its highest median latency. Zero is no target.
+	TargetGoodput, TargetCritical float64
+	TargetP50                     time.Duration
+
+	// Results has asynckit first.
+	Results []Result
+}
+
+// A Result is one limiter's score, as the mean over the seeds.
+type Result struct {
+	Limiter string
+	// Goodput is the answers that came in time, as a percentage of what was offered
+	// or of the backend's capacity, whichever is less. It is at most 100.
+	Goodput float64
+	// Critical is the percentage of critical requests that were answered in time.
+	Critical float64
+	// Refused is the percentage of requests that the limiter refused.
+	Refused float64
+	// P50 is the median latency of the answers that came in time, waits included.
+	P50 time.Duration
+}
