@@ -2,11 +2,11 @@ package deadline
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/outbound"
 )
 
 // Middleware gives each request a context that ends after limit, or sooner if
@@ -53,15 +53,12 @@ func untilClient(ctx context.Context, at time.Time) (context.Context, context.Ca
 // The caller's request is not modified, and no limit is added: the response's
 // body can be read for as long as the caller's context lasts.
 func Transport(next http.RoundTripper) http.RoundTripper {
-	if next == nil {
-		next = http.DefaultTransport
-	}
-	return &transport{next}
+	return transport{outbound.Wrap(next)}
 }
 
-type transport struct{ next http.RoundTripper }
+type transport struct{ outbound.Next }
 
-func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := fault.ContextErr(r.Context()); err != nil {
 		if r.Body != nil {
 			_ = r.Body.Close() // a RoundTripper must, even when it fails
@@ -70,22 +67,11 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	at, ok := r.Context().Deadline()
 	if !ok {
-		return t.next.RoundTrip(r)
+		return t.Next.RoundTrip(r)
 	}
 	left := time.Until(at)
 	if asked, ok := parseTimeouts(r.Header[timeoutHeader]); ok {
 		left = min(left, asked)
 	}
-	out := *r
-	out.Header = make(http.Header, len(r.Header)+1)
-	maps.Copy(out.Header, r.Header)
-	out.Header[timeoutHeader] = []string{formatTimeout(left)}
-	return t.next.RoundTrip(&out)
-}
-
-// CloseIdleConnections keeps [http.Client.CloseIdleConnections] working.
-func (t *transport) CloseIdleConnections() {
-	if next, ok := t.next.(interface{ CloseIdleConnections() }); ok {
-		next.CloseIdleConnections()
-	}
+	return t.Next.RoundTrip(outbound.WithHeader(r, timeoutHeader, formatTimeout(left)))
 }

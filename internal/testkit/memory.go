@@ -2,8 +2,6 @@ package testkit
 
 import (
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"testing"
 	"weak"
 )
@@ -12,8 +10,7 @@ import (
 // the test under the race detector and coverage, which change the count.
 func Allocs(t *testing.T, limit int, fn func()) {
 	t.Helper()
-	info, ok := debug.ReadBuildInfo()
-	if testing.CoverMode() != "" || ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if Instrumented() {
 		t.Skip("instrumented builds allocate differently")
 	}
 	if got := testing.AllocsPerRun(1000, fn); got > float64(limit) {
