@@ -5,6 +5,7 @@ import (
 	"runtime/pprof"
 
 	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/late"
 	"github.com/asynckit/asynckit/internal/query"
 )
 
@@ -72,8 +73,13 @@ func GoOn[T any](ctx context.Context, ex Executor, fn func(context.Context) (T, 
 // A receiver settles a future from a query.
 type receiver[T any] struct{ f *Future[T] }
 
-func (r receiver[T]) Returned(v T, err error) { r.f.finish(v, err) }
-func (r receiver[T]) Skipped(err error)       { r.f.fail(err).run() }
+func (r receiver[T]) Returned(ctx context.Context, v T, err error) {
+	if !r.f.finish(v, err) {
+		late.Report(ctx, err)
+	}
+}
+
+func (r receiver[T]) Skipped(err error) { r.f.fail(err).run() }
 
 // ThenOn is [Then] on an executor: once f has succeeded, it runs fn as [GoOn]
 // does. Until then ctx plays no part.
@@ -138,5 +144,5 @@ type recorder[T any] struct {
 	err   error
 }
 
-func (r *recorder[T]) Returned(v T, err error) { r.value, r.err = v, err }
-func (r *recorder[T]) Skipped(err error)       { r.err = err }
+func (r *recorder[T]) Returned(_ context.Context, v T, err error) { r.value, r.err = v, err }
+func (r *recorder[T]) Skipped(err error)                          { r.err = err }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/late"
 )
 
 // offer finishes g with a result, or else reports that result as late.
@@ -18,6 +19,7 @@ func (g *Guard[T]) offer(v T, err error) bool {
 	if won {
 		return true
 	}
+	late.Report(g.work.Parent(), err)
 	g.mu.Lock()
 	onLate := g.onLate
 	g.mu.Unlock()

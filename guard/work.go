@@ -46,5 +46,5 @@ func (g *Guard[T]) Go(ex Executor, fn func(context.Context) (T, error)) {
 // A receiver finishes a guard from a query.
 type receiver[T any] struct{ g *Guard[T] }
 
-func (r receiver[T]) Returned(v T, err error) { r.g.offer(v, err) }
-func (r receiver[T]) Skipped(err error)       { r.g.abort(Failed, err, always) }
+func (r receiver[T]) Returned(_ context.Context, v T, err error) { r.g.offer(v, err) }
+func (r receiver[T]) Skipped(err error)                          { r.g.abort(Failed, err, always) }

@@ -16,8 +16,8 @@ type Executor interface {
 
 // A Receiver is told how a query ended, by exactly one call of one method.
 type Receiver[T any] interface {
-	// Returned passes on the function's result, or its panic.
-	Returned(T, error)
+	// Returned passes on the function's context, and its result or its panic.
+	Returned(context.Context, T, error)
 	// Skipped says why the function will never run.
 	Skipped(error)
 }
@@ -59,7 +59,7 @@ func (q *Query[T]) Run() {
 		if !returned {
 			var zero T
 			err := fault.Recovered(ctx, q.where, recover())
-			q.end().Returned(zero, err)
+			q.end().Returned(ctx, zero, err)
 		}
 	}()
 	v, err := q.fn(ctx)
@@ -68,7 +68,7 @@ func (q *Query[T]) Run() {
 	if err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped error is fn's own
 		err = fault.ContextErr(ctx)
 	}
-	q.end().Returned(v, err)
+	q.end().Returned(ctx, v, err)
 }
 
 // Submit hands the function to ex; a panic in ex counts as a refusal. If abandon

@@ -133,8 +133,8 @@ type outcome struct {
 	err               error
 }
 
-func (o *outcome) Returned(_ int, err error) { o.returned.Add(1); o.err = err }
-func (o *outcome) Skipped(err error)         { o.skipped.Add(1); o.err = err }
+func (o *outcome) Returned(_ context.Context, _ int, err error) { o.returned.Add(1); o.err = err }
+func (o *outcome) Skipped(err error)                            { o.skipped.Add(1); o.err = err }
 
 // A slot is an executor that keeps one task for the test to run.
 type slot struct {
