@@ -34,7 +34,8 @@ func newCluster(t *testing.T, partitions int32, topicConfig map[string]string) *
 
 func (c *cluster) client(opts ...kgo.Opt) *kgo.Client {
 	client, err := kgo.NewClient(append(opts,
-		kgo.SeedBrokers(c.ListenAddrs()...), kgo.DefaultProduceTopic("t"), kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
+		kgo.SeedBrokers(c.ListenAddrs()...), kgo.DefaultProduceTopic("t"), kgo.ProducerLinger(0),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()))...)
 	require.NoError(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client

@@ -46,12 +46,11 @@ func TestRebalancesRepeatNothing(t *testing.T) {
 			keepBusy := func(m *member) {
 				for start := time.Now(); m.Stats().Handled < 200; {
 					require.Less(t, time.Since(start), 30*time.Second, "%+v\n%+v", m.Stats(), c.GroupInfo("g"))
-					for produced-y.count() < 1000 {
-						c.produce(c.admin, int32(produced/100%4), strings.Repeat("aaabcdefgh", 10))
-						produced += 100
+					for partition := range int32(4) {
+						c.produce(c.admin, partition, strings.Repeat("aaabcdefgh", 20))
+						produced += 200
 					}
-					before := y.count()
-					c.await("progress", func() bool { return y.count() >= before+100 })
+					c.await("progress", func() bool { return produced-y.count() <= 800 })
 				}
 			}
 			first := join()
