@@ -1,0 +1,104 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"image/color"
+	"math"
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
+
+	"github.com/asynckit/asynckit/bench/overload"
+)
+
+// colors has ours first.
+var colors = []color.Color{
+	color.RGBA{0x00, 0x72, 0xb2, 0xff},
+	color.RGBA{0xe6, 0x9f, 0x00, 0xff},
+	color.RGBA{0xd5, 0x5e, 0x00, 0xff},
+	color.RGBA{0x99, 0x99, 0x99, 0xff},
+}
+
+func newPlot(title, axis string) *plot.Plot {
+	plot.DefaultFont.Variant, plotter.DefaultFont.Variant = "Sans", "Sans"
+	p := plot.New()
+	p.Title.Text, p.X.Label.Text = title, axis
+	p.Title.Padding = 8
+	return p
+}
+
+// addBars draws one horizontal bar for each value, with its label at the right.
+func addBars(p *plot.Plot, values []float64, labels []string, c color.Color, width, offset vg.Length) (*plotter.BarChart, error) {
+	bars, err := plotter.NewBarChart(plotter.Values(values), width)
+	if err != nil {
+		return nil, err
+	}
+	bars.Horizontal, bars.Color, bars.Offset, bars.LineStyle.Width = true, c, offset, 0
+	ends := make(plotter.XYs, len(values))
+	for i, v := range values {
+		ends[i] = plotter.XY{X: max(v, 0), Y: float64(i)}
+	}
+	text, err := plotter.NewLabels(plotter.XYLabels{XYs: ends, Labels: labels})
+	if err != nil {
+		return nil, err
+	}
+	text.Offset = vg.Point{X: 4, Y: offset - 3}
+	p.Add(bars, text)
+	return bars, nil
+}
+
+// costChart draws the ratio of each row that has a target, on a doubling scale.
+func costChart(path string, rows []row) error {
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.Target == 0 })
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.ratio(), b.ratio()) })
+	var names, labels []string
+	var doublings []float64
+	for _, r := range rows {
+		names, doublings = append(names, r.Name), append(doublings, math.Log2(r.ratio()))
+		labels = append(labels, fmt.Sprintf("%.2fx: %s, %s %s", r.ratio(),
+			quantity(r.ours.value, r.Metric), r.peers[0].name, quantity(r.peers[0].value, r.Metric)))
+	}
+	p := newPlot("Cost beside the best peer", "the peer's cost over asynckit's (left of 1x, the peer wins)")
+	if _, err := addBars(p, doublings, labels, colors[0], 12, 0); err != nil {
+		return err
+	}
+	p.NominalY(names...)
+	var ticks plot.ConstantTicks
+	for d := -3.0; d <= p.X.Max+1; d++ {
+		ticks = append(ticks, plot.Tick{Value: d, Label: fmt.Sprintf("%gx", math.Exp2(d))})
+	}
+	p.X.Tick.Marker = ticks
+	return p.Save(720, vg.Length(70+18*len(rows)), path)
+}
+
+// overloadChart draws each limiter's goodput in each scenario.
+func overloadChart(path string, rows []overload.Row) error {
+	rows = slices.Clone(rows)
+	slices.Reverse(rows) // the axis runs upwards
+	p := newPlot("Goodput under overload", "answers in time, % of what the backend could give (in brackets: critical requests that succeeded)")
+	const width = 10
+	for i, limiter := range rows[0].Results {
+		var goodput []float64
+		var labels []string
+		for _, row := range rows {
+			r := row.Results[i]
+			goodput, labels = append(goodput, r.Goodput), append(labels, fmt.Sprintf("%.0f (%.0f)", r.Goodput, r.Critical))
+		}
+		bars, err := addBars(p, goodput, labels, colors[i%len(colors)], width, vg.Length(1.5-float64(i))*width)
+		if err != nil {
+			return err
+		}
+		p.Legend.Add(limiter.Limiter, bars)
+	}
+	var names []string
+	for _, row := range rows {
+		names = append(names, row.Scenario)
+	}
+	p.NominalY(names...)
+	p.Legend.Top, p.X.Max = true, 170 // room for the legend
+	p.X.Tick.Marker = plot.ConstantTicks{{Value: 0, Label: "0"}, {Value: 50, Label: "50"}, {Value: 100, Label: "100"}}
+	return p.Save(760, vg.Length(70+54*len(rows)), path)
+}

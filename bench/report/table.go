@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/asynckit/asynckit/bench/overload"
+)
+
+// A table is lines of cells, the heading first.
+type table [][]string
+
+func (t table) print(w io.Writer) {
+	tw := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, line := range t {
+		fmt.Fprintln(tw, strings.Join(line, "\t"))
+	}
+	tw.Flush()
+}
+
+func (t table) markdown() string {
+	var b strings.Builder
+	for i, line := range t {
+		fmt.Fprintf(&b, "| %s |\n", strings.Join(line, " | "))
+		if i == 0 {
+			fmt.Fprintf(&b, "%s|\n", strings.Repeat("|---", len(line)))
+		}
+	}
+	return b.String()
+}
+
+func costTable(rows []row, described bool) table {
+	t := table{{"Case", "asynckit", "Allocs", "Best peer", "Its cost", "Its allocs", "Ratio", "Target"}}
+	if described {
+		t[0] = append(t[0], "One operation")
+	}
+	for _, r := range rows {
+		line := []string{r.Name, quantity(r.ours.value, r.Metric), fmt.Sprint(r.ours.allocs), "-", "-", "-", "-", "-"}
+		if len(r.peers) > 0 {
+			best := r.peers[0]
+			copy(line[3:], []string{best.name, quantity(best.value, r.Metric), fmt.Sprint(best.allocs), fmt.Sprintf("%.2fx", r.ratio())})
+		}
+		if r.Target > 0 {
+			line[7] = fmt.Sprintf("%.3gx %s", r.Target, verdict(r.ratio() >= r.Target))
+		}
+		if described {
+			line = append(line, r.What)
+		}
+		t = append(t, line)
+	}
+	return t
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "MISSED"
+}
+
+// quantity formats a value of a metric, such as "", "p99-ns" or "live-B".
+func quantity(v float64, metric string) string {
+	kind, isTime := strings.CutSuffix(metric, "-ns")
+	if metric != "" && !isTime {
+		return strings.TrimSuffix(fmt.Sprintf("%.2f", v), ".00") + " " + metric
+	}
+	unit := "ns"
+	for _, larger := range []string{"µs", "ms", "s"} {
+		if v < 999.5 {
+			break
+		}
+		v, unit = v/1000, larger
+	}
+	return strings.TrimSpace(fmt.Sprintf("%.3g %s %s", v, unit, kind))
+}
+
+func overloadTable(rows []overload.Row) table {
+	t := table{{"Scenario"}}
+	for _, r := range rows[0].Results {
+		t[0] = append(t[0], r.Limiter)
+	}
+	t[0] = append(t[0], "Our p50", "We refused", "Target")
+	for _, row := range rows {
+		line := []string{row.Scenario}
+		for _, r := range row.Results {
+			line = append(line, fmt.Sprintf("%.1f / %.1f", r.Goodput, r.Critical))
+		}
+		ours := row.Results[0]
+		target := fmt.Sprintf("%g", row.TargetGoodput)
+		if row.TargetCritical > 0 {
+			target += fmt.Sprintf(" / %g", row.TargetCritical)
+		}
+		if row.TargetP50 > 0 {
+			target += fmt.Sprintf(", p50 under %v", row.TargetP50)
+		}
+		met := ours.Goodput >= row.TargetGoodput && ours.Critical >= row.TargetCritical && (row.TargetP50 == 0 || ours.P50 < row.TargetP50)
+		t = append(t, append(line, quantity(float64(ours.P50), ""), fmt.Sprintf("%.1f%%", ours.Refused), target+" "+verdict(met)))
+	}
+	return t
+}
