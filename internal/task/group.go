@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/asynckit/asynckit/internal/spin"
-
 	"github.com/asynckit/asynckit/internal/diag"
 	"github.com/asynckit/asynckit/internal/drain"
 	"github.com/asynckit/asynckit/internal/list"
+	"github.com/asynckit/asynckit/internal/spin"
 )
 
 // Config is what an executor tells its [Group].
