@@ -34,7 +34,7 @@ func init() {
 			Name: "admission/middleware", What: "Pass a request through the middleware to a handler that answers 204, without a network.",
 			Ours: admissionServe(func(h http.Handler) http.Handler { return admission.New(admission.Config{}).Middleware(h) }),
 			Peers: []Peer{{"failsafe-go", admissionServe(func(h http.Handler) http.Handler {
-				return failsafehttp.NewHandler(h, adaptivelimiter.NewWithDefaults[*http.Response]())
+				return failsafehttp.NewHandler(h, adaptivelimiter.NewWithDefaults[*http.Response]()) //nolint:bodyclose // a type argument, not a response
 			})}},
 		},
 	)
