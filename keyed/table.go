@@ -6,6 +6,9 @@ const (
 	firstBuckets = 16
 	// slack is how many keys may come and go without a resize or an allocation.
 	slack = 4096
+	// keptBuckets is the size below which a table does not shrink. It has room for
+	// more than slack: a full executor also has the keys of blocked submitters.
+	keptBuckets = 4 * slack
 )
 
 // A table finds lanes by key. It is a chained hash table rather than a map,
@@ -78,7 +81,7 @@ func (t *table[K]) remove(l *lane[K]) {
 	}
 	if t.len--; t.len == 0 {
 		t.storage = nil
-	} else if len(t.buckets) > 2*slack && t.len < len(t.buckets)/8 {
+	} else if len(t.buckets) > keptBuckets && t.len < len(t.buckets)/8 {
 		t.resize(len(t.buckets) / 2)
 	}
 }
