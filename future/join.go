@@ -154,11 +154,17 @@ func (s *anyOf[T]) fire(e *edge) queue {
 	if !s.last() {
 		return queue{}
 	}
+	return s.fail(s.failures())
+}
+
+// failures is apart from fire to keep that frame small: cancelling the losers
+// then fits in the stack that the winner's goroutine started with.
+func (s *anyOf[T]) failures() error {
 	errs := make([]error, len(s.inputs))
 	for i := range errs {
 		errs[i] = s.inputs[i].from.err
 	}
-	return s.fail(errors.Join(errs...))
+	return errors.Join(errs...)
 }
 
 // Race returns a stage that has the result of the first input to settle; among
