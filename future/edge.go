@@ -30,11 +30,14 @@ type target interface {
 }
 
 // A queue is a list of edges: the stages of a pending future, or what is due.
-// Unlike a list.List it is passed by value and joined to another in constant time,
-// so settling never allocates.
-type queue struct{ head, tail *edge }
+// Unlike a list.List it is one word, passed by value and joined to another in
+// constant time, so settling never allocates. The head's prev is the tail.
+type queue struct{ head *edge }
 
-func only(e *edge) queue { return queue{e, e} }
+func only(e *edge) queue {
+	e.prev = e
+	return queue{e}
+}
 
 func (q *queue) append(more queue) {
 	switch {
@@ -42,8 +45,9 @@ func (q *queue) append(more queue) {
 	case q.head == nil:
 		*q = more
 	default:
-		q.tail.next, more.head.prev = more.head, q.tail
-		q.tail = more.tail
+		tail := q.head.prev
+		tail.next = more.head
+		q.head.prev, more.head.prev = more.head.prev, tail
 	}
 }
 
@@ -54,15 +58,15 @@ func (q *queue) pushFront(e *edge) {
 }
 
 func (q *queue) remove(e *edge) {
-	if e.prev == nil {
+	if e.next != nil {
+		e.next.prev = e.prev
+	} else if e != q.head {
+		q.head.prev = e.prev
+	}
+	if e == q.head {
 		q.head = e.next
 	} else {
 		e.prev.next = e.next
-	}
-	if e.next == nil {
-		q.tail = e.prev
-	} else {
-		e.next.prev = e.prev
 	}
 	e.prev, e.next = nil, nil
 }

@@ -81,7 +81,7 @@ func (f *Future[T]) Result() (T, error) {
 
 // Done returns a channel that is closed when f has settled. The call is a claim
 // on f that is never dropped, since nobody can tell when the receiver leaves.
-func (f *Future[T]) Done() <-chan struct{} { return f.channel(true) }
+func (f *Future[T]) Done() <-chan struct{} { return f.channel(consumer) }
 
 // Cancel fails f with [ErrCanceled], whatever the claims on it, and reports
 // whether f was still pending. It drops f's own claims, which may cancel its
@@ -140,7 +140,7 @@ func (p *Promise[T]) Fail(err error) bool {
 
 // Done returns a channel that is closed when the future has settled, which lets
 // the producer see a cancellation. Unlike [Future.Done], it is no claim.
-func (p *Promise[T]) Done() <-chan struct{} { return p.future.channel(false) }
+func (p *Promise[T]) Done() <-chan struct{} { return p.future.channel(producer) }
 
 // need panics unless the argument of op was given.
 func need(given bool, op, arg string) {

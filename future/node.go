@@ -28,15 +28,19 @@ import (
 type node struct {
 	mu      sync.Mutex
 	settled atomic.Bool // set under mu, after which err and the value never change
-	waiters int32       // blocked calls of Await
-	pinned  bool        // Future.Done was called
-	shared  bool        // either Done was called, so done must be closed
+	readers uint32      // of done: the blocked calls of Await, and two flags
 	err     error
 	done    chan struct{}  // made on demand
 	stages  queue          // the edges that lead from here
 	inputs  *edge          // the edges that lead here, through sibling
 	work    *query.Context // of the work that would settle this node
 }
+
+// The flags of node.readers, for readers whose leaving cannot be seen.
+const (
+	consumer = 1 << 30 // Future.Done was called
+	producer = 1 << 31 // Promise.Done was: the one reader that is no claim
+)
 
 // closed is the Done channel of every settled future.
 var closed = make(chan struct{})
@@ -109,7 +113,7 @@ func drop(todo *edge, reason error) (due queue) {
 		source.stages.remove(e)
 		e.dropped = true
 		due.pushFront(e)
-		if e.shield || source.stages.head != nil || source.waiters > 0 || source.pinned {
+		if e.shield || source.stages.head != nil || source.readers&^producer != 0 {
 			source.mu.Unlock()
 			continue
 		}
@@ -150,12 +154,12 @@ func (n *node) adopt(inputs *edge) bool {
 }
 
 // channel returns a channel that is closed once n has settled.
-func (n *node) channel(pin bool) <-chan struct{} {
+func (n *node) channel(reader uint32) <-chan struct{} {
 	if !n.lockPending() {
 		return closed
 	}
 	defer n.mu.Unlock()
-	n.pinned, n.shared = n.pinned || pin, true
+	n.readers |= reader
 	return n.doneLocked()
 }
 
@@ -171,7 +175,7 @@ func (n *node) wait(ctx context.Context) bool {
 	if ctx.Err() != nil || !n.lockPending() {
 		return n.settled.Load()
 	}
-	n.waiters++
+	n.readers++
 	done := n.doneLocked()
 	n.mu.Unlock()
 
@@ -186,7 +190,7 @@ func (n *node) wait(ctx context.Context) bool {
 	if !n.lockPending() {
 		return true
 	}
-	if n.waiters--; n.waiters == 0 && !n.shared {
+	if n.readers--; n.readers == 0 {
 		n.done = nil // a channel from a synctest bubble must not outlive it
 	}
 	n.mu.Unlock()
