@@ -26,7 +26,8 @@ type Case struct {
 	// operations are slow or whose size is part of the job.
 	N int
 	// Metric is the unit to compare, lower being better: "" for ns/op, or one
-	// that every contender passes to b.ReportMetric, such as "p99-ns".
+	// that every contender passes to b.ReportMetric: "live-B", "x-ideal", or a
+	// time in nanoseconds, such as "p99-ns".
 	Metric string
 
 	Ours  func(*testing.B)

@@ -5,7 +5,11 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"go.uber.org/goleak"
 )
+
+// Importing ants starts the goroutines of its default pool.
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 // Benchmark runs every case. To compare the contenders: benchstat -col /by.
 func Benchmark(b *testing.B) {

@@ -21,7 +21,7 @@ func main() {
 		run    = flags.String("run", "", "measure only the cases that match this `regexp`; \"overload\" is the simulation")
 		all    = flags.Bool("all", false, "add the varied inputs, the extra overload workloads and more seeds")
 		docs   = flags.String("docs", "", "rewrite the tables and charts in this `directory`; implies -all")
-		rounds = flags.Int("rounds", 7, "how many times each contender runs")
+		rounds = flags.Int("rounds", 7, "how many times each contender runs; three times as many where there is a target")
 		each   = flags.Duration("time", 25*time.Millisecond, "how long a contender runs in one round")
 	)
 	_ = flags.Parse(os.Args[1:]) // exits on an error

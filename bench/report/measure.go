@@ -51,10 +51,13 @@ func measure(c cases.Case, rounds int, each time.Duration) (row, error) {
 			sizes[i] = max(1, benchmark(p, each.String()).N) // which also warms up
 		}
 	}
-	samples := make([][]score, len(contenders))
+	if c.Target > 0 {
+		rounds *= 3
+	}
+	samples, budget := make([][]score, len(contenders)), time.Duration(8*rounds)*each
 	for round := range rounds {
 		// Long rounds are steady, so three of them will do.
-		if round >= 3 && round%2 == 1 && time.Since(began) > 100*each {
+		if round >= 3 && round%2 == 1 && time.Since(began) > budget {
 			break
 		}
 		for turn := range contenders {

@@ -37,10 +37,10 @@ func costTable(rows []row, described bool) table {
 		t[0] = append(t[0], "One operation")
 	}
 	for _, r := range rows {
-		line := []string{r.Name, quantity(r.ours.value, r.Metric), fmt.Sprint(r.ours.allocs), "-", "-", "-", "-", "-"}
+		line := []string{r.Name, quantity(r.ours.value, r.Metric), r.allocs(r.ours), "-", "-", "-", "-", "-"}
 		if len(r.peers) > 0 {
 			best := r.peers[0]
-			copy(line[3:], []string{best.name, quantity(best.value, r.Metric), fmt.Sprint(best.allocs), fmt.Sprintf("%.2fx", r.ratio())})
+			copy(line[3:], []string{best.name, quantity(best.value, r.Metric), r.allocs(best), fmt.Sprintf("%.2fx", r.ratio())})
 		}
 		if r.Target > 0 {
 			line[7] = fmt.Sprintf("%.3gx %s", r.Target, verdict(r.ratio() >= r.Target))
@@ -60,11 +60,21 @@ func verdict(met bool) string {
 	return "MISSED"
 }
 
-// quantity formats a value of a metric, such as "", "p99-ns" or "live-B".
+// allocs is blank for a case with its own metric, whose b.N counts something else.
+func (r row) allocs(s score) string {
+	if r.Metric != "" {
+		return "-"
+	}
+	return fmt.Sprint(s.allocs)
+}
+
+// quantity formats a value of a metric.
 func quantity(v float64, metric string) string {
-	kind, isTime := strings.CutSuffix(metric, "-ns")
-	if metric != "" && !isTime {
-		return strings.TrimSuffix(fmt.Sprintf("%.2f", v), ".00") + " " + metric
+	switch metric {
+	case "live-B":
+		return fmt.Sprintf("%.0f B", v)
+	case "x-ideal":
+		return fmt.Sprintf("%.2f of ideal", v)
 	}
 	unit := "ns"
 	for _, larger := range []string{"µs", "ms", "s"} {
@@ -73,7 +83,10 @@ func quantity(v float64, metric string) string {
 		}
 		v, unit = v/1000, larger
 	}
-	return strings.TrimSpace(fmt.Sprintf("%.3g %s %s", v, unit, kind))
+	if metric == "p99-ns" {
+		unit += " at p99"
+	}
+	return fmt.Sprintf("%.3g %s", v, unit)
 }
 
 func overloadTable(rows []overload.Row) table {

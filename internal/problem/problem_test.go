@@ -2,6 +2,7 @@ package problem_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
+	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/problem"
 )
 
@@ -33,5 +35,30 @@ func TestRetryAfterRoundsUp(t *testing.T) {
 		h := http.Header{}
 		problem.SetRetryAfter(h, d)
 		assert.Equal(t, want, h.Get("Retry-After"))
+	}
+}
+
+func TestMapping(t *testing.T) {
+	refused := fault.Refuse("secret", errors.New("secret"), 0)
+	for _, c := range []struct {
+		err              error
+		status           int
+		code, retryAfter string
+	}{
+		{errors.New("secret"), 500, "internal", ""},
+		{context.Canceled, 500, "internal", ""},
+		{&problem.Problem{Status: 200, Code: "own"}, 500, "own", ""},
+		{fault.Timeout("secret"), 504, "timeout", ""},
+		{errors.Join(refused, context.DeadlineExceeded), 504, "timeout", ""},
+		{refused, 503, "unavailable", "1"},
+		{fault.Refuse("secret", fault.ErrRateLimited, 3*time.Second), 429, "rate_limited", "3"},
+		{problem.Interrupted(), 503, "interrupted", ""},
+	} {
+		w := httptest.NewRecorder()
+		problem.Write(w, problem.From(c.err))
+		assert.Equal(t, c.status, w.Code, c.err)
+		assert.Equal(t, c.retryAfter, w.Header().Get("Retry-After"), c.err)
+		assert.Contains(t, w.Body.String(), fmt.Sprintf(`"code":%q`, c.code))
+		assert.NotContains(t, w.Body.String(), "secret")
 	}
 }
