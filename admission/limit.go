@@ -148,8 +148,8 @@ func (l *limiter) adjust(now time.Duration) {
 	here := w.point(now)
 	if l.baseline == 0 && !w.failing() {
 		l.baseline = w.mean()
-		if l.size > initialLimit && !w.hurting() {
-			// A slow start let many in together, of which only the quickest have ended.
+		if l.size > initialLimit && !w.hurting() || w.spread() > 0.4 && w.ok == w.n {
+			// After a slow start, or with a heavy tail, only the quickest have ended.
 			l.baseline = min(max(l.baseline, here.held), 2*l.baseline)
 		}
 	}
@@ -164,6 +164,11 @@ func (l *limiter) adjust(now time.Duration) {
 
 	l.spread += (w.spread() - l.spread) * w.n / (w.n + 200)
 	l.trial, l.doubt, l.trust = point{}, 0, max(0, l.trust-1)
+	if l.trust >= trustWindows-4 && !high {
+		// One window proved the baseline, and may have been lucky. The next few ran
+		// at a size that was shown not to congest, so they count too.
+		l.baseline += (cost - l.baseline) / 3
+	}
 	if cost*(1+3*noise) < 0.6*l.baseline {
 		l.trust = 0 // the work got faster
 	}
@@ -183,10 +188,14 @@ func (l *limiter) adjust(now time.Duration) {
 	case high && w.saturated() && l.spread > 1 && !l.excused && l.span() < excusable && !w.hurting():
 		// With a heavy tail a trial is long, and the baseline may only have missed the
 		// slow requests. Try more room first: at worst the latency rises again.
-		l.baseline, l.gain, l.trust, l.excused = cost, 1, 0, true
+		l.baseline, l.gain, l.trust, l.excused = cost, 0.5, 0, true
 	case high && w.saturated():
 		l.cut(here)
 	case w.bound && !high:
+		if l.spread > 1 {
+			// Quick requests, such as cache hits, go on ending while slow ones pile up.
+			cost = max(cost, here.held/(1+noise))
+		}
 		l.gain = min(max(l.gain, 0.25), max(l.gain, 2*creep)*min(1.5, (brakeAt-cost/l.baseline)/0.15))
 		// Rate times baseline stops rising at the service's capacity, which bounds the overshoot.
 		l.size += max(l.gain, creep*min(1+l.spread, 8)) * max(5, min(l.size, w.rate(now)*l.baseline))

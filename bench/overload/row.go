@@ -6,7 +6,8 @@
 //	go test ./overload -run TestTable -v -args -seeds 5 -out FILE # writes []Row as JSON
 //
 // With -peers=false the table has asynckit alone, with -extra=false only the main
-// scenarios, and with -only REGEXP those whose name matches.
+// scenarios (the default under -race or -cover, which are slow), and with -only
+// REGEXP those whose name matches. -draws sets how many are drawn at random.
 package overload
 
 import "time"

@@ -116,6 +116,18 @@ var extraScenarios = []scenario{
 		steady(20*second, 1000, 10, typical), steady(20*second, 1000, 10, typical).with(1, failing), steady(20*second, 1000, 10, typical),
 	}},
 	{name: "2x load among 80% cache hits", want: survives, phases: []phase{steady(minute, 2000, 10, usual(50*ms)).with(0.8, bypassing)}},
+	{name: "80% cache hits, load 50% then 3x", want: survives, phases: []phase{
+		steady(15*second, 500, 10, usual(50*ms)).with(0.8, bypassing), steady(30*second, 3000, 10, usual(50*ms)).with(0.8, bypassing),
+	}},
+	{name: "80% cache hits, W 40 then 5", want: survives, phases: []phase{
+		steady(15*second, 2000, 40, usual(50*ms)).with(0.8, bypassing), steady(30*second, 2000, 5, usual(50*ms)).with(0.8, bypassing),
+	}},
+	{name: "50% cache hits, W 40 then 4", want: survives, cancels: true, phases: []phase{
+		steady(15*second, 600, 40, usual(50*ms)).with(0.5, bypassing), steady(30*second, 600, 4, usual(50*ms)).with(0.5, bypassing),
+	}},
+	{name: "70% load, then a fifth time out on a dead dependency", want: healthy, phases: []phase{
+		steady(15*second, 700, 20, typical), steady(30*second, 700, 20, typical).with(0.2, expiring),
+	}},
 	{name: "70% load, backend frozen for 3 s", want: survives, phases: []phase{
 		steady(20*second, 700, 20, typical), steady(3*second, 700, 0, typical), steady(37*second, 700, 20, typical),
 	}},

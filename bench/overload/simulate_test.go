@@ -29,6 +29,7 @@ type kind int
 const (
 	ordinary  kind = iota
 	holding        // waits without a worker, as a long poll does
+	expiring       // waits without a worker until its deadline
 	failing        // fails at once
 	bypassing      // succeeds at once without a worker
 )
@@ -155,6 +156,9 @@ func (r *run) attempt(q request, turn chan struct{}) (refused, ok bool) {
 		err = ctx.Err()
 	case holding:
 		sleep(ctx, r.hold)
+	case expiring:
+		<-ctx.Done()
+		err = ctx.Err()
 	case failing:
 		err = errBackend
 		fallthrough

@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/asynckit/asynckit/internal/testkit"
 )
 
 var (
@@ -20,8 +22,9 @@ var (
 	seeds     = flag.Int("seeds", 1, "how many seeds to average")
 	firstSeed = flag.Uint64("first-seed", 1, "the first of them")
 	withPeers = flag.Bool("peers", true, "put the peers in the table")
-	withExtra = flag.Bool("extra", true, "run the scenarios outside the main table")
+	withExtra = flag.Bool("extra", !testkit.Instrumented(), "run the scenarios outside the main table")
 	only      = flag.String("only", "", "run the scenarios that match this `regexp`")
+	draws     = flag.Int("draws", 20, "how many of those scenarios are drawn at random")
 )
 
 func TestMain(m *testing.M) {
@@ -37,7 +40,7 @@ func selected(t *testing.T) []scenario {
 	require.Positive(t, *seeds, "-seeds")
 	all := slices.Clone(mainScenarios)
 	if *withExtra {
-		all = append(all, extraScenarios...)
+		all = slices.Concat(all, extraScenarios, drawn(*draws))
 	}
 	all = slices.DeleteFunc(all, func(s scenario) bool { return !match.MatchString(s.name) })
 	require.NotEmpty(t, all, "-only matches no scenario")
