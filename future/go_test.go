@@ -13,6 +13,7 @@ import (
 	"github.com/asynckit/asynckit/bulkhead"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/internal/diag"
+	"github.com/asynckit/asynckit/internal/late"
 	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/keyed"
 )
@@ -231,4 +232,20 @@ func TestInline(t *testing.T) {
 	}))
 	assert.Equal(t, 1, logs.Panics())
 	assert.ErrorIs(t, future.Inline{}.Submit(ctx, func(context.Context) { t.Error("the task ran") }), context.Canceled)
+}
+
+func TestOnlyADroppedResultIsReportedAsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		heard := make(chan error, 2)
+		ctx := late.With(t.Context(), func(err error) { heard <- err })
+		for _, limit := range []time.Duration{time.Hour, time.Second} {
+			future.Go(ctx, func(context.Context) (int, error) {
+				time.Sleep(time.Minute)
+				return 0, errors.New(limit.String())
+			}).OrTimeout(limit)
+		}
+		time.Sleep(2 * time.Minute)
+		assert.Len(t, heard, 1)
+		assert.EqualError(t, <-heard, "1s")
+	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/asynckit/asynckit/bulkhead"
 	"github.com/asynckit/asynckit/guard"
+	"github.com/asynckit/asynckit/internal/late"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -151,4 +152,14 @@ func BenchmarkResume(b *testing.B) {
 	for b.Loop() {
 		resume(b.Context())
 	}
+}
+
+func TestOnlyALoserIsReportedAsLate(t *testing.T) {
+	var heard []error
+	g := guard.New[int](late.With(t.Context(), func(err error) { heard = append(heard, err) }), nil)
+	g.Resume(1)
+	assert.Empty(t, heard)
+	g.Resume(2)
+	g.Fail(assert.AnError)
+	assert.Equal(t, []error{nil, assert.AnError}, heard)
 }

@@ -210,6 +210,28 @@ func TestHookTellsACancellationFromATimeout(t *testing.T) {
 	r.has(series{"shutdown_hook_duration_seconds_count{name=db,outcome=cancelled}": 1})
 }
 
+// A watchedContext counts the functions that wait for its end.
+type watchedContext struct {
+	context.Context
+	watchers int
+}
+
+func (c *watchedContext) Value(any) any { return nil }
+
+func (c *watchedContext) AfterFunc(func()) func() bool {
+	c.watchers++
+	return func() bool { c.watchers--; return true }
+}
+
+func TestHookLeavesNothingOnItsContext(t *testing.T) {
+	ctx := &watchedContext{Context: t.Context()}
+	require.NoError(t, otelasync.Hook(newRig(t).tel, "db", func(context.Context) error {
+		assert.Equal(t, 1, ctx.watchers)
+		return nil
+	})(ctx))
+	assert.Zero(t, ctx.watchers)
+}
+
 func TestNilArgumentsPanicAtTheCall(t *testing.T) {
 	r := newRig(t)
 	for want, call := range map[string]func(){

@@ -366,6 +366,24 @@ func TestAdmission(t *testing.T) {
 	}
 }
 
+func TestOnlyHealthyAnswersTeachAdmission(t *testing.T) {
+	eachStyle(t, func(t *testing.T, serve style) {
+		for _, c := range []struct {
+			fn      work
+			healthy bool
+		}{
+			{returns(1, nil), true},
+			{returns(nil, errNotFound), true},
+			{returns(nil, errSecret), false},
+			{returns(asynchttp.Response{Status: http.StatusBadGateway}, nil), false},
+		} {
+			gate := admission.New(admission.Config{})
+			w := get(t.Context(), serve(asynchttp.Config{Admission: gate}, after(time.Millisecond, c.fn)))
+			assert.Equal(t, c.healthy, gate.Stats().Latency > 0, w.Code)
+		}
+	})
+}
+
 func TestTimeoutIncludesTheWaitForAdmission(t *testing.T) {
 	for _, held := range []time.Duration{s, time.Minute} {
 		eachStyle(t, func(t *testing.T, serve style) {

@@ -224,12 +224,18 @@ func TestFuncRemovesUploadedFiles(t *testing.T) {
 		return len(files)
 	}
 
-	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", &upload)
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(upload.Bytes()))
 	r.Header.Set("Content-Type", form.FormDataContentType())
-	asynchttp.Func(asynchttp.Config{}, func(r *http.Request) (int, error) {
+	h := asynchttp.Func(asynchttp.Config{}, func(r *http.Request) (int, error) {
 		err := r.ParseMultipartForm(1)
 		return count(), err
-	}).ServeHTTP(w, r)
+	})
+	h.ServeHTTP(w, r)
 	assert.Equal(t, "1\n", w.Body.String())
 	assert.Zero(t, count())
+
+	r.Body = io.NopCloser(&upload)
+	require.NoError(t, r.ParseMultipartForm(1))
+	h.ServeHTTP(w, r)
+	assert.Equal(t, 1, count(), "a form that middleware parsed is the middleware's")
 }
