@@ -29,9 +29,9 @@ var (
 )
 
 // A RefusedError reports that a request was not admitted. It matches
-// [ErrOverloaded] or [ErrClosed]. Its field Name is the controller's name, and
-// its method RetryAfter() time.Duration says when to try again: later, the
-// longer the queue is and the longer the overload has lasted.
+// [ErrOverloaded] or [ErrClosed]. Its fields are Name, the controller's; Reason,
+// the error that it matches; and Delay, which its method RetryAfter returns: the
+// longer, the longer the queue is and the longer the overload has lasted.
 type RefusedError = fault.RefusedError
 
 // Config configures a [Controller]. The zero value suits most services.

@@ -3,6 +3,7 @@ package admission_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"testing"
 	"testing/synctest"
@@ -95,6 +96,11 @@ func TestImpossibleSettingsPanic(t *testing.T) {
 	assert.PanicsWithValue(t, "admission: Middleware: next is nil", func() {
 		admission.New(admission.Config{}).Middleware(nil)
 	})
+}
+
+func TestPriorityString(t *testing.T) {
+	all := []admission.Priority{-9, admission.Low, admission.Normal, admission.High, admission.Critical, 9}
+	assert.Equal(t, "[low low normal high critical critical]", fmt.Sprint(all))
 }
 
 func TestNoWaiting(t *testing.T) {

@@ -15,12 +15,19 @@ const (
 	Critical
 )
 
+// String returns low, normal, high or critical.
+func (p Priority) String() string {
+	return [...]string{"low", "normal", "high", "critical"}[p.clamp()-Low]
+}
+
+func (p Priority) clamp() Priority { return min(max(p, Low), Critical) }
+
 type priorityKey struct{}
 
 // WithPriority returns a context whose request is admitted at priority p.
 // A value beyond Low or Critical counts as that one.
 func WithPriority(ctx context.Context, p Priority) context.Context {
-	return context.WithValue(ctx, priorityKey{}, min(max(p, Low), Critical))
+	return context.WithValue(ctx, priorityKey{}, p.clamp())
 }
 
 func priorityOf(ctx context.Context) Priority {

@@ -27,8 +27,8 @@ var (
 // A RefusedError reports that a call was turned away, and its function never
 // ran. It matches [ErrFull] or [ErrClosed], and is never a timeout.
 //
-// Its field Name is the refuser's name. Its method RetryAfter() time.Duration
-// gives 0, since a bulkhead cannot tell when it will have room.
+// Its fields are Name, the refuser's; Reason, the error that it matches; and
+// Delay, which its method RetryAfter returns: 0, since a bulkhead cannot tell.
 type RefusedError = fault.RefusedError
 
 // queueSize gives a configured queue size its meaning.

@@ -31,7 +31,7 @@ func Example() {
 	// answer: 1.08 <nil>
 	// unsubscribed
 	// late: 1.09
-	// succeeded
+	// success
 }
 
 func ExampleGuard_OnTimeout() {

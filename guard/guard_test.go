@@ -295,7 +295,7 @@ func TestNilArgumentsPanic(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	assert.Equal(t, "[pending succeeded failed timed out canceled Outcome(5)]",
+	assert.Equal(t, "[pending success error timeout cancelled Outcome(5)]",
 		fmt.Sprint([]guard.Outcome{guard.Pending, guard.Succeeded, guard.Failed, guard.TimedOut, guard.Canceled, 5}))
 	assert.ErrorIs(t, guard.ErrTimeout, context.DeadlineExceeded)
 	assert.ErrorIs(t, guard.ErrCanceled, context.Canceled)

@@ -14,9 +14,9 @@ const (
 	Canceled                 // by Cancel, or by any other end of its context
 )
 
-// String returns the outcome in lower case, such as "timed out".
+// String returns pending, success, error, timeout or cancelled.
 func (o Outcome) String() string {
-	names := [...]string{"pending", "succeeded", "failed", "timed out", "canceled"}
+	names := [...]string{"pending", "success", "error", "timeout", "cancelled"}
 	if o < 0 || int(o) >= len(names) {
 		return "Outcome(" + strconv.Itoa(int(o)) + ")"
 	}

@@ -29,8 +29,8 @@ var (
 // A RefusedError reports that a task was turned away, and never ran. It matches
 // [ErrFull] or [ErrClosed], and is never a timeout.
 //
-// Its field Name is the executor's name. Its method RetryAfter() time.Duration
-// gives 0, since an executor cannot tell when it will have room.
+// Its fields are Name, the executor's; Reason, the error that it matches; and
+// Delay, which its method RetryAfter returns: 0, since an executor cannot tell.
 type RefusedError = fault.RefusedError
 
 // A Policy says what [Executor.Submit] does when the executor or the key is full.

@@ -13,7 +13,8 @@ import (
 
 func Example() {
 	ctx, cancel := context.WithCancel(context.Background())
-	cancel() // stands in for SIGTERM
+	cancel()              // stands in for SIGTERM
+	addr := "127.0.0.1:0" // a service would use ":8080"
 	mux := http.NewServeMux()
 	mail := bulkhead.NewPool(bulkhead.PoolConfig{Name: "mail", Workers: 4})
 	consume := func(ctx context.Context) error {
@@ -30,7 +31,7 @@ func Example() {
 	c.Add(shutdown.Drain, "mail", mail.Close)
 	c.Add(shutdown.Release, "db", closeDB)
 	mux.Handle("GET /readyz", c.Readiness())
-	c.Serve("api", &http.Server{Addr: "127.0.0.1:0", Handler: mux}, nil)
+	c.Serve("api", &http.Server{Addr: addr, Handler: mux}, nil)
 	c.Go(shutdown.Intake, "consumer", consume)
 	err := c.Run(ctx)
 

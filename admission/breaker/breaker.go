@@ -22,8 +22,8 @@ import (
 var ErrOpen = errors.New("breaker: open")
 
 // A RefusedError reports that a call was turned away: its function never ran.
-// Its field Name is the breaker's name. Its method RetryAfter() time.Duration
-// gives the time until the breaker probes, or 0 if it cannot tell.
+// Its fields are Name, the breaker's; Reason, which is [ErrOpen]; and Delay, which
+// its method RetryAfter returns: the time until a probe, or 0 if that is unknown.
 type RefusedError = fault.RefusedError
 
 // State is what a [Breaker] does with a call.

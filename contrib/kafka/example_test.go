@@ -85,6 +85,6 @@ func Example_deadLetter() {
 
 	err := consumer.Run(ctx)
 	s := consumer.Stats()
-	fmt.Println(err, s.Handled, s.Rejected)
+	fmt.Println(err, s.Handled, s.DeadLettered)
 	// Output: <nil> 1 1
 }

@@ -143,7 +143,7 @@ func TestStatsNameTheRecordThatHoldsBackTheCommit(t *testing.T) {
 		r.fetch(1, 7, "e")
 		time.Sleep(time.Second)
 		assert.Equal(t, Stats{
-			Name: "g", Running: 2, Waiting: 3, OldestWait: time.Second, Bytes: 5, Handled: 1, Failures: 1,
+			Name: "g", Running: 2, Queued: 3, OldestWait: time.Second, Bytes: 5, Handled: 1, Failures: 1,
 			Partitions: []PartitionStats{
 				{Topic: "t", Partition: 0, Paused: true, Records: 4, Committed: 1, Lag: 4, Blocker: &Blocker{1, "b", time.Second, 1}},
 				{Topic: "t", Partition: 1, Records: 1, Committed: -1, Lag: 1, Blocker: &Blocker{Offset: 7}},

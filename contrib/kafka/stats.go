@@ -12,12 +12,12 @@ import (
 type Stats struct {
 	Name       string
 	Running    int           // records with a worker, also those of former partitions
-	Waiting    int           // records fetched and not started
+	Queued     int           // records fetched and not started
 	OldestWait time.Duration // the longest wait in a backlog or a lane; 0 if none
 	Bytes      int           // of the records fetched and not finished
 
 	Handled       uint64 // records that the handler finished
-	Rejected      uint64 // records that DeadLetter finished
+	DeadLettered  uint64 // records that DeadLetter finished
 	Failures      uint64 // calls of either that failed
 	FailedCommits uint64 // commits that the cluster refused or did not answer
 	Replays       uint64 // partitions lost or handed over short of a full drain and commit
@@ -55,7 +55,7 @@ func (c *Consumer) Stats() Stats {
 	s, now := c.totals, mono.Now()
 	s.Name, s.Running, s.OldestWait = c.cfg.Name, lanes.Running, lanes.OldestWait
 	for _, p := range c.partitions {
-		s.Waiting += p.records - p.running.Len()
+		s.Queued += p.records - p.running.Len()
 		s.Bytes += p.bytes
 		if len(p.backlog) > 0 {
 			s.OldestWait = max(s.OldestWait, now-p.backlog[0].fetched)

@@ -57,7 +57,7 @@ func (t *task) run(context.Context) {
 				t.end(fmt.Errorf("%w; dead letter: %w", cause, err), nil)
 				return
 			}
-			defer t.end(nil, &c.totals.Rejected)
+			defer t.end(nil, &c.totals.DeadLettered)
 			c.log(slog.LevelWarn, "a record went to the dead letter",
 				"topic", t.p.topic, "partition", t.p.number, "offset", t.offset, "error", cause)
 		})

@@ -103,7 +103,7 @@ func TestDeadLetterFinishesAFailedRecord(t *testing.T) {
 			assert.Equal(t, []int64{1}, r.offsets())
 			assert.EqualValues(t, 1, r.tick())
 			s := r.Stats()
-			assert.Equal(t, []uint64{0, 1}, []uint64{s.Handled, s.Rejected})
+			assert.Equal(t, []uint64{0, 1}, []uint64{s.Handled, s.DeadLettered})
 			assert.Equal(t, 1, s.Bytes)
 			assert.NoError(t, r.failure)
 		})

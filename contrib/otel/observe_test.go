@@ -61,7 +61,7 @@ func TestEveryFigureHasItsSeries(t *testing.T) {
 		"retry_available": 1, "retry_allowed_total": 2, "retry_rejected_total": 3,
 
 		"job_waiting": 1, "job_queued": 2, "job_active": 3, "job_stored": 4, "job_oldest_wait_seconds": 5,
-		"job_rejected_total": 6, "job_completed_total": 7, "job_failed_total": 8, "job_canceled_total": 9,
+		"job_rejected_total": 6, "job_completed_total": 7, "job_failed_total": 8, "job_cancelled_total": 9,
 	}) {
 		want[name+"{name=a}"] = value
 	}

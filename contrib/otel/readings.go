@@ -61,7 +61,7 @@ func read[S Stats](stats S) (src source, readings []reading) {
 			level("stored", "{job}", "Jobs that count against the limit, finished ones included.", s.Stored),
 			count("completed", "{job}", "Jobs that succeeded.", s.Completed),
 			count("failed", "{job}", "Jobs that failed.", s.Failed),
-			count("canceled", "{job}", "Jobs that were cancelled.", s.Canceled),
+			count("cancelled", "{job}", "Jobs that were cancelled.", s.Canceled),
 			active(s.Running), queued(s.Queued), waiting(s.Waiting), oldestWait(s.OldestWait), rejected(s.Rejected),
 		}
 	}

@@ -42,10 +42,10 @@ type JobsConfig struct {
 	// [job.ErrFull]. Zero means 1,000,000.
 	MaxJobs int
 
-	// MaxQueued refuses new jobs of a kind in the same way while that many have
+	// MaxQueue refuses new jobs of a kind in the same way while that many have
 	// not started. Submissions that race may each take the last place.
 	// Zero means 10,000.
-	MaxQueued int
+	MaxQueue int
 
 	// RescueAfter is how long a running job may go without a heartbeat before its
 	// process counts as dead. River then takes up to 40 s more to run it again.
@@ -101,7 +101,7 @@ func OpenJobs(ctx context.Context, pool *pgxpool.Pool, cfg JobsConfig) (*Jobs, e
 	cfg.Workers = setting("Workers", cfg.Workers, 16, 1)
 	cfg.Retention = setting("Retention", cfg.Retention, 24*time.Hour, time.Millisecond)
 	cfg.MaxJobs = setting("MaxJobs", cfg.MaxJobs, 1_000_000, 1)
-	cfg.MaxQueued = setting("MaxQueued", cfg.MaxQueued, 10_000, 1)
+	cfg.MaxQueue = setting("MaxQueue", cfg.MaxQueue, 10_000, 1)
 	cfg.RescueAfter = setting("RescueAfter", cfg.RescueAfter, 10*time.Second, time.Second)
 	if cfg.Workers > river.QueueNumWorkersMax {
 		panic(fmt.Sprintf("postgres: JobsConfig.Workers must be at most %d, got %d", river.QueueNumWorkersMax, cfg.Workers))

@@ -194,7 +194,7 @@ func TestLimits(t *testing.T) {
 	t.Parallel()
 	pool := migrated(t)
 	fn, started, _ := held(t, "")
-	h := route(open(t, pool, postgres.JobsConfig{Workers: 1, MaxQueued: 1, MaxJobs: 3}), "a", fn)
+	h := route(open(t, pool, postgres.JobsConfig{Workers: 1, MaxQueue: 1, MaxJobs: 3}), "a", fn)
 	refused := func(why string) {
 		code, _ := send(h, http.MethodPost, "", "k", `[]`)
 		assert.Equal(t, http.StatusServiceUnavailable, code, why)
@@ -215,7 +215,7 @@ func TestLimits(t *testing.T) {
 
 func TestHugeSettings(t *testing.T) {
 	t.Parallel()
-	cfg := postgres.JobsConfig{Retention: math.MaxInt64, RescueAfter: math.MaxInt64, MaxJobs: math.MaxInt, MaxQueued: math.MaxInt}
+	cfg := postgres.JobsConfig{Retention: math.MaxInt64, RescueAfter: math.MaxInt64, MaxJobs: math.MaxInt, MaxQueue: math.MaxInt}
 	h := route(open(t, migrated(t), cfg), "a", answers(""))
 	assert.Greater(t, await(t, h, submit(t, h, ""), job.Completed).ExpiresAt.Year(), 2300)
 }
@@ -226,7 +226,7 @@ func TestImpossibleSettings(t *testing.T) {
 		"Workers must be at most 10000, got 10001":  {Workers: 10001},
 		"Retention must be at least 1ms, got -1s":   {Retention: -time.Second},
 		"MaxJobs must be at least 1, got -1":        {MaxJobs: -1},
-		"MaxQueued must be at least 1, got -1":      {MaxQueued: -1},
+		"MaxQueue must be at least 1, got -1":       {MaxQueue: -1},
 		"RescueAfter must be at least 1s, got 10ns": {RescueAfter: 10},
 	} {
 		assert.PanicsWithValue(t, "postgres: JobsConfig."+want, func() { _, _ = postgres.OpenJobs(t.Context(), new(pgxpool.Pool), cfg) })
@@ -236,7 +236,7 @@ func TestImpossibleSettings(t *testing.T) {
 }
 
 func BenchmarkSubmit(b *testing.B) {
-	h := route(open(b, migrated(b), postgres.JobsConfig{MaxQueued: math.MaxInt}), "a", answers(""))
+	h := route(open(b, migrated(b), postgres.JobsConfig{MaxQueue: math.MaxInt}), "a", answers(""))
 	for i := 0; b.Loop(); i++ {
 		submit(b, h, fmt.Sprint(i))
 	}

@@ -135,7 +135,7 @@ func (b *Jobs) insert(ctx context.Context, s job.Submission) (rec job.Record, er
 			INSERT INTO asynckit.job_count AS c (kind, stored)
 			SELECT $1, 1 WHERE NOT EXISTS (SELECT FROM asynckit.job WHERE kind = $1 AND state = 'queued' OFFSET $2)
 			ON CONFLICT (kind) DO UPDATE SET stored = c.stored + 1 WHERE c.stored < $3`,
-			s.Kind, b.cfg.MaxQueued, b.cfg.MaxJobs)
+			s.Kind, b.cfg.MaxQueue, b.cfg.MaxJobs)
 		if err == nil && counted.RowsAffected() == 0 {
 			err = fault.Refuse(b.cfg.Name, job.ErrFull, 0)
 		}

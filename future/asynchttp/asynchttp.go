@@ -7,7 +7,8 @@
 //   - A value is JSON with status 200. A [Response] chooses status and headers.
 //   - An error is RFC 9457 problem details. A [*Problem] gives its own status, a
 //     timeout is 504, and a refusal is 503 (429 for a rate limit) with Retry-After.
-//     Anything else, a panic included, is logged and is a 500 with no inner text.
+//     An [*http.MaxBytesError] is 413. Anything else, a panic included, is logged
+//     and is a 500 with no inner text.
 //   - A disconnect cancels the work and writes nothing.
 //
 // The function runs on a goroutine of its own, with a copy of the request whose
@@ -22,6 +23,7 @@ import (
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
+	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/problem"
 )
 
@@ -32,8 +34,17 @@ import (
 //
 // Its fields are Status (400 to 599, else 500), Title (by default the status's
 // text), Detail, Type (a URI), Code (a stable word for programs to switch on),
-// and RetryAfter, a duration that is sent as that header.
+// and RetryAfter, a duration that is sent as that header. In JSON the others have
+// their names in lower case.
 type Problem = problem.Problem
+
+// A RefusedError is any refusal, and is answered with 503. Its fields are Name,
+// the refuser's; Reason, the error that it matches; and Delay, for Retry-After.
+type RefusedError = fault.RefusedError
+
+// A PanicError reports that the work panicked or called [runtime.Goexit]. Its
+// fields are Value (any), what was passed to panic, and Stack ([]byte).
+type PanicError = fault.PanicError
 
 // Config configures a handler. The zero value is ready to use. A route that
 // needs other settings uses a changed copy.

@@ -143,6 +143,12 @@ func TestErrors(t *testing.T) {
 	}
 }
 
+func TestARefusalOfTheUsersOwn(t *testing.T) {
+	w := get(t.Context(), asynchttp.Func(asynchttp.Config{}, returns(nil, &asynchttp.RefusedError{Reason: errSecret, Delay: 7 * s})))
+	assert.Equal(t, http.StatusServiceUnavailable, w.Code)
+	assert.Equal(t, "7", w.Header().Get("Retry-After"))
+}
+
 func TestValues(t *testing.T) {
 	created := asynchttp.Response{Status: 201, Header: http.Header{"location": {"/a"}, "content-type": {"application/x+json"}}, Body: 1}
 	for want, v := range map[string]any{

@@ -54,3 +54,12 @@ func TestWhatAnUnreadBodyCosts(t *testing.T) {
 		}
 	})
 }
+
+func TestBodyOverTheLimit(t *testing.T) {
+	eachStyle(t, func(t *testing.T, serve style) {
+		w := httptest.NewRecorder()
+		http.MaxBytesHandler(serve(asynchttp.Config{}, echo), 3).ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", strings.NewReader("four")))
+		assert.Equal(t, http.StatusRequestEntityTooLarge, w.Code)
+		assert.Contains(t, w.Body.String(), "The body is over 3 bytes.")
+	})
+}

@@ -62,6 +62,9 @@ func (x *exchange[T]) problem(ctx context.Context) *Problem {
 		return problem.From(own)
 	}
 	if x.event.Outcome == Failed {
+		if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+			return problem.TooLarge(large.Limit)
+		}
 		return x.internal()
 	}
 	p := problem.From(err)

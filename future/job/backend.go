@@ -17,8 +17,11 @@ var (
 	ErrKeyReused = errors.New("job: key reused with another payload")
 )
 
-// A RefusedError reports that a job was not accepted and will not run. It has
-// the refuser's Name and a method RetryAfter() time.Duration.
+// A RefusedError reports that a job was not accepted and will not run. Its
+// fields are Name, the refuser's; Reason, the error that it matches; and Delay,
+// which its method RetryAfter returns. A backend of your own refuses like this:
+//
+//	return job.Record{}, &job.RefusedError{Name: "reports", Reason: job.ErrFull}
 type RefusedError = fault.RefusedError
 
 // A Backend keeps jobs and runs them. Applications call only Close and Stats:

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"unicode/utf8"
+
+	"github.com/asynckit/asynckit/internal/problem"
 )
 
 const jsonSpace = " \t\r\n"
@@ -16,14 +18,14 @@ const jsonSpace = " \t\r\n"
 // JSON a form unless told otherwise.
 func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
-		return nil, tooLarge(limit)
+		return nil, problem.TooLarge(limit)
 	}
 	if r.Body == nil {
 		return nil, nil
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLarge(large.Limit)
+		return nil, problem.TooLarge(large.Limit)
 	}
 	if err != nil {
 		return nil, &Problem{Status: http.StatusBadRequest, Code: "incomplete_body", Detail: "The body could not be read to its end."}
@@ -33,10 +35,6 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 		return nil, errors.New("job: the body was read before the handler got it, perhaps by FormValue")
 	}
 	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
-}
-
-func tooLarge(limit int64) error {
-	return &Problem{Status: http.StatusRequestEntityTooLarge, Code: "body_too_large", Detail: fmt.Sprintf("The body is over %d bytes.", limit)}
 }
 
 // decode reads body into v and returns the JSON to store, which is {} for an

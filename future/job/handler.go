@@ -37,7 +37,8 @@ type Config[In any] struct {
 	Params func(*http.Request) map[string]string
 
 	// Validate, if set, sees every POST, repeats included, before it is accepted.
-	// To turn one away, return a [*Problem]. Changes to the input are not kept.
+	// To turn one away, return a [*Problem]: any other error is logged, and is
+	// a 500. Changes to the input are not kept.
 	Validate func(*http.Request, In) error
 
 	// RequireKey answers a POST without an Idempotency-Key with 400.
@@ -135,6 +136,9 @@ func (h *handler[In]) serve(w http.ResponseWriter, r *http.Request) (Record, err
 	} else {
 		switch r.Method {
 		case http.MethodPost:
+			if strings.HasSuffix(r.Pattern, "/{id}") { // nothing is routed to a job below that
+				return Record{}, ErrNotFound
+			}
 			return h.submit(w, r, ref.Scope)
 		case http.MethodGet, http.MethodHead, http.MethodDelete:
 			return Record{}, ErrNotFound

@@ -319,3 +319,11 @@ func TestImpossibleSettings(t *testing.T) {
 		}()
 	}
 }
+
+func TestAPostInThePlaceOfAnIDStartsNothing(t *testing.T) {
+	mux, h := http.NewServeMux(), route(job.Config[int]{}, echo[int])
+	mux.Handle("/accounts/{id}/jobs", h)
+	mux.Handle("/jobs/{id}", h)
+	problemOf(t, send(mux, "ann", http.MethodPost, "/jobs/typo", "", "1"), http.StatusNotFound)
+	assert.Equal(t, http.StatusAccepted, send(mux, "ann", http.MethodPost, "/accounts/7/jobs", "", "1").Code)
+}

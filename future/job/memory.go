@@ -175,7 +175,9 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 		}
 	}()
 	err = m.cfg.Executor.Submit(ctx, task)
-	_, refused = errors.AsType[*RefusedError](err)
+	if _, refused = errors.AsType[*RefusedError](err); !refused && err != nil && ctx.Err() == nil {
+		refused, err = true, fault.Refuse(m.cfg.Name, err, 0) // from an executor with errors of its own
+	}
 	accepted = err == nil
 	return rec, err
 }

@@ -306,3 +306,10 @@ func BenchmarkHandler(b *testing.B) {
 		})
 	}
 }
+
+func TestAnExecutorsOwnErrorIsARefusal(t *testing.T) {
+	backend := job.NewMemory(job.MemoryConfig{Executor: executorFunc(func(context.Context, func(context.Context)) error { return assert.AnError })})
+	w := post(route(job.Config[int]{Backend: backend}, echo[int]), "key", "1")
+	assert.Equal(t, "unavailable", problemOf(t, w, http.StatusServiceUnavailable).Code)
+	assert.EqualValues(t, 1, backend.Stats().Rejected)
+}

@@ -12,22 +12,21 @@ var ErrRateLimited = errors.New("rate limit reached")
 // A RefusedError reports that a call was turned away: its function never ran.
 // It matches the refusing package's sentinel, and is never a timeout.
 type RefusedError struct {
-	Name string // the refuser's configured name
-
-	reason error
-	after  time.Duration
+	Name   string        // the refuser's configured name
+	Reason error         // such as ErrFull; may be nil
+	Delay  time.Duration // what RetryAfter returns
 }
 
 // Refuse returns a refusal by name that matches reason.
 func Refuse(name string, reason error, retryAfter time.Duration) *RefusedError {
-	return &RefusedError{Name: name, reason: reason, after: retryAfter}
+	return &RefusedError{Name: name, Reason: reason, Delay: retryAfter}
 }
 
 // Error gives the reason and the refuser's name.
 func (e *RefusedError) Error() string {
 	reason := "refused"
-	if e.reason != nil {
-		reason = e.reason.Error()
+	if e.Reason != nil {
+		reason = e.Reason.Error()
 	}
 	if e.Name == "" {
 		return reason
@@ -36,7 +35,7 @@ func (e *RefusedError) Error() string {
 }
 
 // Unwrap returns the reason, such as ErrFull or ErrClosed.
-func (e *RefusedError) Unwrap() error { return e.reason }
+func (e *RefusedError) Unwrap() error { return e.Reason }
 
 // RetryAfter is how long the refuser expects to keep refusing: 0 if it cannot tell.
-func (e *RefusedError) RetryAfter() time.Duration { return e.after }
+func (e *RefusedError) RetryAfter() time.Duration { return e.Delay }

@@ -52,6 +52,7 @@ func TestMapping(t *testing.T) {
 		{errors.Join(refused, context.DeadlineExceeded), 504, "timeout", ""},
 		{refused, 503, "unavailable", "1"},
 		{fault.Refuse("secret", fault.ErrRateLimited, 3*time.Second), 429, "rate_limited", "3"},
+		{problem.TooLarge(1), 413, "body_too_large", ""},
 		{problem.Interrupted(), 503, "interrupted", ""},
 	} {
 		w := httptest.NewRecorder()

@@ -47,7 +47,7 @@ func New(bank Bank) *Service {
 	return &Service{
 		bank:      bank,
 		admission: admission.New(admission.Config{Name: "api"}),
-		retries:   retry.Policy{Base: 10 * time.Millisecond, Budget: budget, RetryIf: isOutage},
+		retries:   retry.Policy{Base: 10 * time.Millisecond, Budget: budget, RetryIf: worthRetrying},
 		rewards:   bulkhead.New(bulkhead.Config{Name: "rewards", Limit: 8}),
 		breaker:   breaker.New(breaker.Config{Name: "rewards", OpenFor: time.Second, IsFailure: isOutage}),
 		// A request must not wait behind a full lane, so this executor refuses.
@@ -59,6 +59,9 @@ func New(bank Bank) *Service {
 
 // isOutage keeps a mistyped account from being retried, or held against the dependency.
 func isOutage(err error) bool { return !errors.Is(err, ErrNoAccount) }
+
+// worthRetrying fails fast while the breaker is open, where a retry would wait for it.
+func worthRetrying(err error) bool { return isOutage(err) && !errors.Is(err, breaker.ErrOpen) }
 
 // Start serves on ln until c shuts down. Each thing closes before what it feeds.
 func (s *Service) Start(c *shutdown.Coordinator, ln net.Listener) {
