@@ -61,7 +61,7 @@ func wrap(next slog.Handler) *handler {
 // context. It works whether or not the default handler came from [NewHandler].
 // A call that does pass a context logs that context's fields as well.
 func Logger(ctx context.Context) *slog.Logger {
-	h := *wrap(slog.Default().Handler())
+	h := *wrap(breakLoop(slog.Default().Handler()))
 	h.bound = h.context(ctx)
 	return slog.New(&h)
 }

@@ -191,6 +191,18 @@ func TestBuiltinHandlerAsDefault(t *testing.T) {
 	assert.Equal(t, "INFO one service=s v=1 a=1\nWARN two service=s v=1 a=1 g.x=0\nINFO three service=s v=1 a=1\nfour\n", buf.String())
 }
 
+func TestLoggerOnTheBuiltinHandlerAsDefault(t *testing.T) {
+	builtin := slog.Default()
+	testkit.CaptureLogs(t)
+	slog.SetDefault(builtin)
+	var buf bytes.Buffer
+	log.SetOutput(&buf)
+	log.SetFlags(0)
+	slog.SetDefault(mdc.Logger(mdc.With(t.Context(), "a", 1)))
+	slog.Info("one")
+	assert.Equal(t, "INFO one a=1\n", buf.String())
+}
+
 func jsonLogger() (*slog.Logger, context.Context) {
 	return slog.New(mdc.NewHandler(slog.NewJSONHandler(io.Discard, nil))),
 		mdc.With(context.Background(), "request_id", "r", "tenant", "t", "actor", "a", "attempt", 2)
