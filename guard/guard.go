@@ -50,9 +50,10 @@ type Guard[T any] struct {
 
 	mu        sync.Mutex
 	outcome   Outcome
-	overdue   bool   // the latest timeout has passed
-	cleaned   bool   // deliver and every cleanup have run
-	timeouts  uint64 // calls of SetTimeout: the timer of an earlier one is stale
+	overdue   bool          // the latest timeout has passed
+	cleaned   bool          // deliver and every cleanup have run
+	timeouts  uint64        // calls of SetTimeout: the timer of an earlier one is stale
+	due       time.Duration // of the latest timeout, on the monotonic clock
 	timer     *time.Timer
 	deliver   func(T, error)
 	onTimeout func()

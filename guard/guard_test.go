@@ -300,3 +300,19 @@ func TestNames(t *testing.T) {
 	assert.ErrorIs(t, guard.ErrTimeout, context.DeadlineExceeded)
 	assert.ErrorIs(t, guard.ErrCanceled, context.Canceled)
 }
+
+func TestTimeLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := guard.New[int](t.Context(), nil)
+		left := func() string { return fmt.Sprint(g.TimeLeft()) }
+		assert.Equal(t, "0s false", left())
+		g.SetTimeout(time.Hour)
+		g.SetTimeout(time.Minute)
+		time.Sleep(time.Second)
+		assert.Equal(t, "59s true", left())
+		g.Resume(1)
+		g.SetTimeout(time.Hour)
+		time.Sleep(time.Minute)
+		assert.Equal(t, "-1s true", left())
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/internal/mono"
 )
 
 // SetTimeout makes the guard time out d from now, in place of any earlier
@@ -20,6 +21,7 @@ func (g *Guard[T]) SetTimeout(d time.Duration) {
 		g.timer.Stop()
 	}
 	g.timeouts++
+	g.due = mono.Now() + max(d, 0)
 	timeout := g.timeouts
 	// From OnTimeout, even an expired timeout takes a timer, so as not to recurse.
 	now := d <= 0 && !g.overdue
@@ -31,6 +33,18 @@ func (g *Guard[T]) SetTimeout(d time.Duration) {
 	if now {
 		g.expire(timeout)
 	}
+}
+
+// TimeLeft returns the time until the latest timeout, which is zero or negative
+// once that has passed, and reports whether one was set. It keeps counting after
+// the guard has finished, so it can bound what is left to do with the result.
+func (g *Guard[T]) TimeLeft() (time.Duration, bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.timeouts == 0 {
+		return 0, false
+	}
+	return g.due - mono.Now(), true
 }
 
 // OnTimeout sets the function that runs when the guard's own timeout passes; it

@@ -328,6 +328,27 @@ func TestSuspend(t *testing.T) {
 	}
 }
 
+func TestAMovedTimeoutBoundsWhatFollowsTheResult(t *testing.T) {
+	type g = *guard.Guard[int]
+	const busy = 40 * s // the executor
+	for want, fn := range map[string]func(g){
+		"200 1s":  func(g g) { g.SetTimeout(s); g.OnTimeout(func() { g.Resume(1) }); time.Sleep(busy) },
+		"200 2s":  func(g g) { g.SetTimeout(2 * s); g.Resume(1); time.Sleep(busy) },
+		"504 3s":  func(g g) { g.SetTimeout(3 * s); g.Resume(1) },
+		"200 40s": func(g g) { g.SetTimeout(time.Hour); g.Resume(1) },
+	} {
+		for _, timeout := range []time.Duration{30 * s, -1} {
+			synctest.Test(t, func(t *testing.T) {
+				pool, start := bulkhead.NewPool(bulkhead.PoolConfig{Workers: 1}), time.Now()
+				require.NoError(t, pool.Submit(t.Context(), func(context.Context) { time.Sleep(busy) }))
+				w := get(t.Context(), asynchttp.Suspend(asynchttp.Config{Timeout: timeout, Executor: pool}, func(_ *http.Request, g g) { fn(g) }))
+				assert.Equal(t, want, fmt.Sprint(w.Code, " ", time.Since(start)))
+				time.Sleep(busy)
+			})
+		}
+	}
+}
+
 func TestEndedRequestContext(t *testing.T) {
 	for want, cause := range map[string]error{"cancelled 0": nil, "error 500": errSecret, "timeout 504": future.ErrTimeout} {
 		for _, at := range []time.Duration{0, s} {

@@ -64,7 +64,8 @@ func (x *exchange[T]) run() {
 	if x.Observer.Late != nil {
 		ctx = x.Observer.listen(ctx, x.r.Pattern, func() bool { return x.guard.Outcome() != guard.Pending })
 	}
-	timed, cancel := x.limit(ctx)
+	// A guard that keeps the time needs no other timer, once the request is admitted.
+	timed, cancel := limit(ctx, x.Timeout, x.Timeout > 0 && (!x.movable || x.Admission != nil))
 	defer cancel()
 
 	v, err := x.await(ctx, timed)
@@ -75,6 +76,11 @@ func (x *exchange[T]) run() {
 			x.event.Suspend = min(decided, time.Duration(s-1))
 		}
 		x.event.Wait = decided - x.event.Suspend
+	}
+	if x.movable && x.guard != nil {
+		left, limited := x.guard.TimeLeft()
+		timed, cancel = limit(ctx, left, limited)
+		defer cancel()
 	}
 	if x.returned != nil && x.guard.Outcome() != guard.TimedOut {
 		// The result came first. Let the function finish what it was doing, as it
@@ -89,11 +95,11 @@ func (x *exchange[T]) run() {
 	}
 }
 
-func (x *exchange[T]) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if x.Timeout < 0 {
+func limit(ctx context.Context, d time.Duration, limited bool) (context.Context, context.CancelFunc) {
+	if !limited {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeoutCause(ctx, x.Timeout, errTimeout)
+	return context.WithTimeoutCause(ctx, d, errTimeout)
 }
 
 // await admits the request, starts its function and waits for the winner.
@@ -187,7 +193,7 @@ func (x *exchange[T]) encode(ctx context.Context, v T) {
 			x.event.Err, x.broken = fmt.Errorf("asynchttp: encoding the result: %w", err), true
 		}
 	}
-	// A guard may be resumed after the timeout that the request began with.
+	// A fallback comes when the time is already up.
 	if x.Executor != nil && ctx.Err() == nil {
 		var ran atomic.Bool
 		re, err := future.GoOn(ctx, x.Executor, func(ctx context.Context) (reply, error) {

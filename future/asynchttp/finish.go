@@ -104,7 +104,11 @@ func (x *exchange[T]) send(p *Problem, flush bool) {
 	case e.Outcome == Canceled:
 		// Middleware that cancels the context looks like a disconnect. Its client
 		// must not get the empty 200 that the server sends for a silent handler.
-		_ = http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
+		err := http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
+		if err != nil && x.r.Context().Value(http.ServerContextKey) != nil {
+			// A wrapper hides the connection. The server breaks it if a body falls short.
+			x.w.Header().Set("Content-Length", "1")
+		}
 	case p != nil:
 		problem.Write(x.w, p)
 	default:

@@ -133,12 +133,17 @@ func TestCancellingMiddlewareNeverYieldsAnEmpty200(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		h := s.handler(asynchttp.Config{}, echo)
 		s.start(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Wrap") == "yes" {
+				w = struct{ http.ResponseWriter }{w} // without Unwrap
+			}
 			ctx, cancel := context.WithCancel(r.Context())
 			cancel()
 			h.ServeHTTP(w, r.WithContext(ctx))
 		}))
-		_, err := s.post(t.Context(), nil)
-		assert.Error(t, err)
+		for _, wrap := range []string{"no", "yes"} {
+			_, err := s.post(t.Context(), nil, "Wrap", wrap)
+			assert.Error(t, err, "wrapped: %s", wrap)
+		}
 	})
 }
 
