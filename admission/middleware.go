@@ -2,11 +2,13 @@ package admission
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"io"
 	"net"
 	"net/http"
 
+	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/problem"
 )
 
@@ -34,6 +36,9 @@ type handler struct {
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ticket, err := h.c.Admit(r.Context())
 	if err != nil {
+		if errors.Is(err, context.Canceled) { // it left the queue, which is no fault of the server's
+			err = fault.Refuse(h.c.name, err, 0)
+		}
 		problem.Write(w, problem.From(err))
 		return
 	}

@@ -142,3 +142,11 @@ func TestMiddlewareAllocations(t *testing.T) {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
 	testkit.Allocs(t, 1, func() { h.ServeHTTP(w, r) })
 }
+
+func TestAClientThatLeavesIsNoInternalError(t *testing.T) {
+	ctx, leave := context.WithCancel(background)
+	leave()
+	w := httptest.NewRecorder()
+	admission.New(admission.Config{}).Middleware(http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+	assert.Equal(t, http.StatusServiceUnavailable, w.Code)
+}
