@@ -76,5 +76,7 @@ func (e *limitError) Error() string {
 
 func (e *limitError) Unwrap() error { return context.DeadlineExceeded }
 
+func (e *limitError) Is(target error) bool { return target == fault.ErrOutcome }
+
 // Timeout lets os.IsTimeout and url.Error recognise a timeout.
 func (e *limitError) Timeout() bool { return true }

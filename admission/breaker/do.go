@@ -104,7 +104,8 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 func fromSibling(ctx context.Context, cause error) bool {
 	_, request := errors.AsType[*url.Error](cause)
 	_, socket := errors.AsType[*net.OpError](cause)
-	return errors.Is(ctx.Err(), context.Canceled) && (request || socket || errors.Is(cause, fault.ErrOutcome))
+	ours := errors.Is(cause, fault.ErrOutcome) && ctx.Value(fault.TimedOutKey{}) == nil
+	return errors.Is(ctx.Err(), context.Canceled) && (request || socket || ours)
 }
 
 // timedOut reports whether err is a context's timeout or a socket's.

@@ -20,6 +20,7 @@ import (
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/future"
+	"github.com/asynckit/asynckit/guard"
 	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
@@ -65,7 +66,7 @@ func TestJudgesAStoppedCallByItsCause(t *testing.T) {
 		context.Canceled:         nothing,
 		errDown:                  nothing,
 		context.DeadlineExceeded: failure,
-		future.ErrTimeout:        failure,
+		future.ErrTimeout:        nothing,
 		fault.ErrClientDeadline:  nothing,
 		timedOutCall:             nothing,
 		&url.Error{Err: context.DeadlineExceeded}:   nothing,
@@ -84,6 +85,45 @@ func TestJudgesAStoppedCallByItsCause(t *testing.T) {
 			ctx, cancel := context.WithTimeoutCause(t.Context(), time.Second, cause)
 			defer cancel()
 			assert.Equal(t, failure, verdict(ctx, breaker.Config{}, hang))
+		})
+	}
+}
+
+func TestATimeoutOfOursCountsOnlyAgainstTheWorkThatItLimited(t *testing.T) {
+	for name, limit := range map[string]func(context.Context, task) (int, error){
+		"OrTimeout": func(ctx context.Context, fn task) (int, error) {
+			return future.Go(ctx, fn).OrTimeout(time.Second).Await(ctx)
+		},
+		"guard": func(ctx context.Context, fn task) (int, error) {
+			g := guard.New[int](ctx, nil)
+			g.SetTimeout(time.Second)
+			g.Go(future.Inline{}, fn)
+			return g.Wait()
+		},
+		"Within": func(ctx context.Context, fn task) (int, error) {
+			ctx, cancel := deadline.Within(ctx, "step", time.Second)
+			defer cancel()
+			return future.Go(ctx, fn).Await(ctx)
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			limited := make(chan string)
+			g, ctx := errgroup.WithContext(t.Context())
+			g.Go(func() error {
+				_, err := limit(ctx, func(ctx context.Context) (int, error) {
+					child, cancel := context.WithCancel(ctx)
+					defer cancel()
+					got := verdict(child, breaker.Config{}, hang)
+					go func() { limited <- got }()
+					return 0, ctx.Err()
+				})
+				return err
+			})
+			sibling := future.Go(ctx, func(ctx context.Context) (string, error) { return verdict(ctx, breaker.Config{}, hang), nil })
+			require.ErrorIs(t, g.Wait(), context.DeadlineExceeded)
+			got, _ := sibling.Await(t.Context())
+			assert.Equal(t, nothing, got)
+			assert.Equal(t, failure, <-limited)
 		})
 	}
 }

@@ -2,15 +2,9 @@ package fault
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 )
-
-// ErrOutcome is matched by a timeout that a call has returned, and never by
-// the cause of a context that we end. As a cause it therefore means that
-// someone, such as an errgroup, passed on a sibling's failure.
-var ErrOutcome = errors.New("the outcome of a call")
 
 type clientKey struct{}
 

@@ -12,6 +12,15 @@ import (
 // client's header set. Its end says nothing about the health of a dependency.
 var ErrClientDeadline = Timeout("the client's deadline passed")
 
+// ErrOutcome is matched by every timeout of ours. As the cause of a context that
+// was cancelled, and not by us, it means that someone such as an errgroup passed
+// on a sibling's failure.
+var ErrOutcome = errors.New("the outcome of a call")
+
+// TimedOutKey is the key for which a context has a value if we cancelled it, or
+// one of its ancestors, for a timeout.
+type TimedOutKey struct{}
+
 // stopError gives one of the two context errors a text of its own.
 type stopError struct {
 	text string
@@ -20,6 +29,8 @@ type stopError struct {
 
 func (e *stopError) Error() string { return e.text }
 func (e *stopError) Unwrap() error { return e.kind }
+
+func (e *stopError) Is(target error) bool { return target == ErrOutcome && e.Timeout() }
 
 // Timeout lets os.IsTimeout and url.Error recognise a timeout.
 func (e *stopError) Timeout() bool { return IsTimeout(e.kind) }

@@ -91,6 +91,9 @@ func (c *Context) Deadline() (time.Time, bool) {
 
 // Value returns the task's value for key, or else the parent's.
 func (c *Context) Value(key any) any {
+	if key == (fault.TimedOutKey{}) && fault.IsTimeout(c.ownCause()) {
+		return true
+	}
 	if c.task != nil {
 		// WithoutCancel hides the value through which package context would
 		// take the task's cancellation for c's own.
@@ -106,6 +109,16 @@ func (c *Context) Value(key any) any {
 
 // String keeps fmt from reading fields that another goroutine may be writing.
 func (c *Context) String() string { return "asynckit work context" }
+
+// ownCause returns the cause that Cancel was given, if that is what ended c.
+func (c *Context) ownCause() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.parentFirst {
+		return nil
+	}
+	return c.cause
+}
 
 func (c *Context) followTask() { c.Cancel(fault.ContextErr(c.task)) }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
+	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -125,6 +126,22 @@ func TestValuesAndDeadline(t *testing.T) {
 		assert.Equal(t, context.DeadlineExceeded, c.Err())
 		assert.Equal(t, "asynckit work context", fmt.Sprint(c))
 	})
+}
+
+func TestOnlyItsOwnTimeoutIsMarked(t *testing.T) {
+	marked := func(parents, own error) bool {
+		parent, cancel := context.WithCancelCause(t.Context())
+		defer cancel(nil)
+		if parents != nil {
+			cancel(parents)
+		}
+		c := &Context{parent: parent}
+		c.Cancel(own)
+		return c.Value(fault.TimedOutKey{}) != nil
+	}
+	assert.True(t, marked(nil, context.DeadlineExceeded))
+	assert.False(t, marked(nil, context.Canceled))
+	assert.False(t, marked(context.DeadlineExceeded, context.DeadlineExceeded))
 }
 
 // An outcome is a receiver that counts.
