@@ -150,8 +150,5 @@ func newHandler[T any](name string, cfg Config, fnIsNil bool) *handler[T] {
 	if cfg.Timeout == 0 {
 		cfg.Timeout = 30 * time.Second
 	}
-	if cfg.Encode == nil {
-		cfg.Encode = encodeJSON
-	}
 	return &handler[T]{Config: cfg}
 }

@@ -555,7 +555,7 @@ func oneRequest() func() {
 	return func() { h.ServeHTTP(w, r) }
 }
 
-func TestAllocations(t *testing.T) { testkit.Allocs(t, 21, oneRequest()) }
+func TestAllocations(t *testing.T) { testkit.Allocs(t, 16, oneRequest()) }
 
 func BenchmarkFunc(b *testing.B) {
 	serve := oneRequest()

@@ -114,6 +114,7 @@ func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
 		return v, err
 	}
 
+	var ended <-chan struct{}
 	if x.movable {
 		x.guard = guard.New[T](ctx, nil)
 		if x.Timeout > 0 {
@@ -121,7 +122,7 @@ func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
 		}
 		x.work = x.r.WithContext(x.guard.Context())
 	} else {
-		x.guard = guard.New[T](timed, nil)
+		x.guard, ended = guard.New[T](unwatched{timed}, nil), timed.Done()
 		x.work = x.r.WithContext(timed)
 	}
 	if x.hasBody() {
@@ -134,8 +135,19 @@ func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
 		x.returned = make(chan struct{})
 	}
 	go x.call()
+	select {
+	case <-x.guard.Done():
+	case <-ended:
+		go x.guard.Cancel() // its cleanups are the work's code, and may call Goexit
+	}
 	return x.guard.Wait()
 }
+
+// unwatched spares a guard the cost of watching a context, which the request's
+// goroutine does while it waits anyway. The guard still asks Err who came first.
+type unwatched struct{ context.Context }
+
+func (unwatched) Done() <-chan struct{} { return nil }
 
 func (x *exchange[T]) hasBody() bool { return x.r.Body != nil && x.r.Body != http.NoBody }
 
@@ -187,7 +199,7 @@ func (x *exchange[T]) letGo() {
 
 // encode sets x.answer from v, on the executor if it takes the task.
 func (x *exchange[T]) encode(ctx context.Context, v T) {
-	encode := func(ctx context.Context) (reply, error) { return x.reply(x.r.WithContext(ctx), v) }
+	encode := func(ctx context.Context) (reply, error) { return x.reply(ctx, x.r, v) }
 	done := func(re reply, err error) {
 		if x.answer = re; err != nil {
 			x.event.Err, x.broken = fmt.Errorf("asynchttp: encoding the result: %w", err), true

@@ -3,6 +3,7 @@ package asynchttp
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -25,13 +26,13 @@ type reply struct {
 	body        []byte
 }
 
-func encodeJSON(_ *http.Request, v any) (string, []byte, error) {
+func encodeJSON(v any) (string, []byte, error) {
 	var buf bytes.Buffer
 	err := json.NewEncoder(&buf).Encode(v)
 	return "application/json", buf.Bytes(), err
 }
 
-func (c *Config) reply(r *http.Request, v any) (re reply, err error) {
+func (c *Config) reply(ctx context.Context, r *http.Request, v any) (re reply, err error) {
 	if p, ok := v.(*Response); ok && p != nil {
 		v = *p
 	}
@@ -45,7 +46,11 @@ func (c *Config) reply(r *http.Request, v any) (re reply, err error) {
 			return re, nil
 		}
 	}
-	re.contentType, re.body, err = c.Encode(r, v)
+	if c.Encode == nil {
+		re.contentType, re.body, err = encodeJSON(v)
+	} else {
+		re.contentType, re.body, err = c.Encode(r.WithContext(ctx), v)
+	}
 	return re, err
 }
 
