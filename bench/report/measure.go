@@ -54,7 +54,7 @@ func measure(c cases.Case, rounds int, each time.Duration) (row, error) {
 	if c.Target > 0 {
 		rounds *= 3
 	}
-	samples, budget := make([][]score, len(contenders)), time.Duration(8*rounds)*each
+	samples, budget := make([][]score, len(contenders)), time.Duration(6*rounds)*each
 	for round := range rounds {
 		// Long rounds are steady, so three of them will do.
 		if round >= 3 && round%2 == 1 && time.Since(began) > budget {
