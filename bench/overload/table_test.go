@@ -68,7 +68,8 @@ func (want target) met(got Result) bool {
 		(want.p50 == 0 || got.P50 < want.p50) && (!want.healthy || got.Refused <= 0.1)
 }
 
-// A target is for the mean of five seeds. To save time, one seed that meets it will do.
+// To save time, a scenario passes if its first seed or the mean of five meets the
+// target. That catches a regression; -seeds 5 is the published, stricter measure.
 func TestTargets(t *testing.T) {
 	for _, s := range selected(t) {
 		t.Run(s.name, func(t *testing.T) {

@@ -1,15 +1,19 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"image/color"
 	"math"
+	"os"
 	"slices"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgimg"
 
 	"github.com/asynckit/asynckit/bench/overload"
 )
@@ -28,6 +32,18 @@ func newPlot(title, axis string) *plot.Plot {
 	p.Title.Text, p.X.Label.Text = title, axis
 	p.Title.Padding = 8
 	return p
+}
+
+// save writes p as a PNG, with a margin.
+func save(p *plot.Plot, width, height vg.Length, path string) error {
+	const margin = 12
+	img := vgimg.New(width+2*margin, height+2*margin)
+	p.Draw(draw.Crop(draw.New(img), margin, -margin, margin, -margin))
+	var png bytes.Buffer
+	if _, err := (vgimg.PngCanvas{Canvas: img}).WriteTo(&png); err != nil {
+		return err
+	}
+	return os.WriteFile(path, png.Bytes(), 0o644)
 }
 
 // addBars draws one horizontal bar for each value, with its label at the right.
@@ -61,7 +77,7 @@ func costChart(path string, rows []row) error {
 		labels = append(labels, fmt.Sprintf("%.2fx: %s, %s %s", r.ratio(),
 			quantity(r.ours.value, r.Metric), r.peers[0].name, quantity(r.peers[0].value, r.Metric)))
 	}
-	p := newPlot("Cost beside the best peer", "the peer's cost over asynckit's (left of 1x, the peer wins)")
+	p := newPlot("Cost beside the best peer, for the rows that have a target", "the peer's cost over asynckit's (left of 1x, the peer wins)")
 	if _, err := addBars(p, doublings, labels, colors[0], 12, 0); err != nil {
 		return err
 	}
@@ -71,7 +87,7 @@ func costChart(path string, rows []row) error {
 		ticks = append(ticks, plot.Tick{Value: d, Label: fmt.Sprintf("%gx", math.Exp2(d))})
 	}
 	p.X.Tick.Marker = ticks
-	return p.Save(720, vg.Length(70+18*len(rows)), path)
+	return save(p, 720, vg.Length(70+18*len(rows)), path)
 }
 
 // overloadChart draws each limiter's goodput in each scenario.
@@ -98,7 +114,7 @@ func overloadChart(path string, rows []overload.Row) error {
 		names = append(names, row.Scenario)
 	}
 	p.NominalY(names...)
-	p.Legend.Top, p.X.Max = true, 170 // room for the legend
+	p.Legend.Top, p.X.Max = true, 150 // room for the legend
 	p.X.Tick.Marker = plot.ConstantTicks{{Value: 0, Label: "0"}, {Value: 50, Label: "50"}, {Value: 100, Label: "100"}}
-	return p.Save(760, vg.Length(70+54*len(rows)), path)
+	return save(p, 760, vg.Length(70+54*len(rows)), path)
 }
