@@ -3,11 +3,11 @@ LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/.bin/$(LINT_VERSION)/golangci-lint
 
 # each runs a command in every module, and stops at the first that fails.
-each = @set -e; for m in $(MODULES); do echo "== $$m: $(1)"; (cd $$m && $(1)); done
+each = @set -e; for m in $(filter-out $(SKIP),$(MODULES)); do echo "== $$m: $(1)"; (cd $$m && $(1)); done
 
 .PHONY: test check cross lint bench stress soak pin
 
-# make test FLAGS=-race
+# make test FLAGS=-race SKIP=bench
 test:
 	$(call each,go test $(FLAGS) ./...)
 
