@@ -47,13 +47,14 @@ func NewHandler(next slog.Handler) slog.Handler {
 	if next == nil {
 		panic("mdc: NewHandler: next is nil")
 	}
-	return wrap(breakLoop(next))
+	return wrap(next)
 }
 
 func wrap(next slog.Handler) *handler {
 	if h, ok := next.(*handler); ok {
 		return h
 	}
+	next = breakLoop(next)
 	return &handler{next: next, top: next}
 }
 
@@ -61,7 +62,7 @@ func wrap(next slog.Handler) *handler {
 // context. It works whether or not the default handler came from [NewHandler].
 // A call that does pass a context logs that context's fields as well.
 func Logger(ctx context.Context) *slog.Logger {
-	h := *wrap(breakLoop(slog.Default().Handler()))
+	h := *wrap(slog.Default().Handler())
 	h.bound = h.context(ctx)
 	return slog.New(&h)
 }
