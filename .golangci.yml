@@ -8,6 +8,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - errorlint
     - gocritic
     - intrange
@@ -18,6 +19,13 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    depguard:
+      rules:
+        contrib:
+          files: ["**/contrib/**", "!$test"]
+          deny:
+            - pkg: github.com/asynckit/asynckit/internal
+              desc: a user may upgrade the root module alone, so contrib must use only its public packages
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -5,7 +5,7 @@ LINT := $(CURDIR)/.bin/$(LINT_VERSION)/golangci-lint
 # each runs a command in every module, and stops at the first that fails.
 each = @set -e; for m in $(filter-out $(SKIP),$(MODULES)); do echo "== $$m: $(1)"; (cd $$m && $(1)); done
 
-.PHONY: test check cross lint bench stress soak pin
+.PHONY: test check cross lint pinned copies bench stress soak pin
 
 # make test FLAGS=-race SKIP=bench
 test:
@@ -18,6 +18,16 @@ cross:
 	GOOS=windows go vet ./...
 	GOOS=darwin go vet ./...
 	GOARCH=386 go vet ./...
+
+# Builds each contrib module as its users get it: against the root that it requires.
+pinned:
+	scripts/pinned
+
+# Follows the manual's steps for copying a package, and runs the copies' tests.
+copies:
+	@set -e; dir=$$(mktemp -d); trap 'rm -rf "$$dir"' EXIT; \
+	sed 's|^module .*|module example.com/copies|' go.mod >"$$dir/go.mod"; cp go.sum "$$dir"; \
+	for p in keyed bulkhead; do scripts/copy $$p "$$dir/$$p"; done; go -C "$$dir" test ./...
 
 lint: $(LINT)
 	$(call each,$(LINT) run ./...)

@@ -13,6 +13,7 @@
 //   - deadline/retry: backoff, retry budgets and hedging
 //   - mdc: log fields that travel with the context
 //   - shutdown: graceful shutdown in phases, within one grace period
+//   - fault and fault/problem: the errors that they share, and their HTTP form
 //
 // The rules that all of them follow are in docs/architecture.md.
 package asynckit

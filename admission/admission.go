@@ -14,9 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/drain"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 var (
@@ -29,8 +28,7 @@ var (
 )
 
 // A RefusedError reports that a request was not admitted. It matches
-// [ErrOverloaded] or [ErrClosed]. Its fields are Name, the controller's; Reason,
-// the error that it matches; and Delay, which its method RetryAfter returns: the
+// [ErrOverloaded] or [ErrClosed]. Its RetryAfter is the
 // longer, the longer the queue is and the longer the overload has lasted.
 type RefusedError = fault.RefusedError
 
@@ -68,7 +66,7 @@ type Controller struct {
 	queue    queue // empty unless inFlight has reached the limit
 	inFlight int
 	closed   bool
-	closers  drain.Waiters
+	closers  syncutil.Closers
 	totals   Stats // only the counters
 }
 
@@ -110,7 +108,7 @@ func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
 		return nil, err
 	}
 	allowed := c.rate == nil || c.rate.Allow()
-	now := mono.Now()
+	now := syncutil.Now()
 
 	c.mu.Lock()
 	if allowed && !c.closed && c.inFlight < c.limiter.limit {
@@ -144,7 +142,7 @@ func (c *Controller) enterLocked(now time.Duration) entry {
 
 func (c *Controller) refuseLocked(reason error, retryAfter time.Duration) error {
 	c.totals.Rejected++
-	return fault.Refuse(c.name, reason, retryAfter)
+	return &fault.RefusedError{Name: c.name, Reason: reason, Delay: retryAfter}
 }
 
 // Release ends the request and lets the next one in. Work that ends after the
@@ -160,7 +158,7 @@ func (t *Ticket) Fail(err error) {
 		return
 	}
 	ok := err == nil && t.ctx.Err() != context.DeadlineExceeded
-	c, now := t.c, mono.Now()
+	c, now := t.c, syncutil.Now()
 	c.mu.Lock()
 	if !t.released {
 		t.released = true
@@ -184,7 +182,7 @@ func (c *Controller) leaveLocked(now time.Duration) {
 func (c *Controller) Close(ctx context.Context) error {
 	c.mu.Lock()
 	c.closed = true
-	for now := mono.Now(); c.queue.len > 0; {
+	for now := syncutil.Now(); c.queue.len > 0; {
 		c.decideLocked(c.queue.next(false), now, c.refuseLocked(ErrClosed, 0))
 	}
 	c.mu.Unlock()
@@ -217,6 +215,6 @@ func (c *Controller) Stats() Stats {
 	defer c.mu.Unlock()
 	s := c.totals
 	s.Name, s.Limit, s.InFlight, s.Latency = c.name, c.limiter.limit, c.inFlight, c.limiter.latency
-	s.Waiting, s.OldestWait = c.queue.len, c.queue.oldest(mono.Now())
+	s.Waiting, s.OldestWait = c.queue.len, c.queue.oldest(syncutil.Now())
 	return s
 }

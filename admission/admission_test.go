@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/asynckit/asynckit/admission"
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 

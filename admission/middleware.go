@@ -8,8 +8,8 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/fault/problem"
 )
 
 var errHandlerFailed = errors.New("admission: the handler failed")
@@ -37,7 +37,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ticket, err := h.c.Admit(r.Context())
 	if err != nil {
 		if errors.Is(err, context.Canceled) { // it left the queue, which is no fault of the server's
-			err = fault.Refuse(h.c.name, err, 0)
+			err = &fault.RefusedError{Name: h.c.name, Reason: err}
 		}
 		problem.Write(w, problem.From(err))
 		return

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/list"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 const (
@@ -28,14 +28,14 @@ type queue struct {
 	size    int
 	maxWait time.Duration // 0: follows the latency
 
-	lines [Critical - Low + 1]list.List[request] // each in order of arrival
+	lines [Critical - Low + 1]syncutil.List[request] // each in order of arrival
 	len   int
 
 	since, emptied time.Duration // see stood
 }
 
 // A waiter is a request and its place in the queue.
-type waiter = list.Node[request]
+type waiter = syncutil.Node[request]
 
 type request struct {
 	priority Priority

@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // wait is the rest of Admit for a request that found no room.
@@ -17,7 +17,7 @@ func (c *Controller) wait(ctx context.Context) (entry, error) {
 	}
 
 	c.mu.Lock()
-	now := mono.Now()
+	now := syncutil.Now()
 	r.arrived = now
 	patience := c.queue.patience(r.priority, now)
 	w, err := c.joinLocked(&r)
@@ -73,7 +73,7 @@ func (c *Controller) joinLocked(r *request) (*waiter, error) {
 func (c *Controller) review(w *waiter, patience time.Duration) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := mono.Now()
+	now := syncutil.Now()
 	c.unstallLocked(now)
 	if !w.Value.decided && (now-w.Value.arrived >= patience || c.queue.hopeless(w, now)) {
 		c.decideLocked(w, now, c.shedLocked(now))
@@ -101,7 +101,7 @@ func (c *Controller) napLocked(r *request, now, patience time.Duration) time.Dur
 func (c *Controller) abandon(w *waiter, err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch now := mono.Now(); {
+	switch now := syncutil.Now(); {
 	case !w.Value.decided:
 		c.decideLocked(w, now, err)
 	case w.Value.err == nil:
@@ -115,7 +115,7 @@ func (c *Controller) abandon(w *waiter, err error) error {
 
 func (c *Controller) unstallLocked(now time.Duration) {
 	if c.limiter.blocked(now, c.inFlight) {
-		c.queue.since = now // it stood for want of news, not of capacity
+		c.queue.since = now // the queue waited for a measurement, not for capacity, so its age starts again
 	}
 	c.dispatchLocked(now)
 }

@@ -7,11 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/drain"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
-	"github.com/asynckit/asynckit/internal/mono"
-	"github.com/asynckit/asynckit/internal/spin"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // Config sets up a [Bulkhead].
@@ -44,16 +41,16 @@ type Bulkhead struct {
 	maxWaiting         int
 	errFull, errClosed error
 
-	mu         spin.Mutex // taken through lock and unlock, which move the count
+	mu         syncutil.SpinMutex // taken through lock and unlock, which move the count
 	limit      int
 	inUse      int
 	closed     bool
-	waiters    list.List[*waiter]
-	untimed    list.List[*waiter] // the waiters that rely on alarm
-	alarm      *time.Timer        // nil if there are none
+	waiters    syncutil.List[*waiter]
+	untimed    syncutil.List[*waiter] // the waiters that rely on alarm
+	alarm      *time.Timer            // nil if there are none
 	alarmAfter time.Duration
 	toWake     *waiter
-	closers    drain.Waiters
+	closers    syncutil.Closers
 	waits      uint64
 	waitTime   time.Duration
 }
@@ -69,8 +66,8 @@ func New(cfg Config) *Bulkhead {
 	b := &Bulkhead{
 		name:       cfg.Name,
 		maxWaiting: queueSize(cfg.MaxWaiting),
-		errFull:    fault.Refuse(cfg.Name, ErrFull, 0),
-		errClosed:  fault.Refuse(cfg.Name, ErrClosed, 0),
+		errFull:    &fault.RefusedError{Name: cfg.Name, Reason: ErrFull},
+		errClosed:  &fault.RefusedError{Name: cfg.Name, Reason: ErrClosed},
 		limit:      cfg.Limit,
 	}
 	b.free.Store(int64(cfg.Limit))
@@ -128,7 +125,7 @@ func (b *Bulkhead) acquire(ctx context.Context, p *Permit, n int, timeout time.D
 			p.from, p.n = b, n
 			return p, nil
 		}
-		spin.Pause()
+		syncutil.Pause()
 	}
 	if err := b.acquireSlow(ctx, n, timeout); err != nil {
 		return nil, err
@@ -248,7 +245,7 @@ func (b *Bulkhead) Stats() Stats {
 		WaitTime: b.waitTime,
 	}
 	if w := b.waiters.Front(); w != nil {
-		s.OldestWait = mono.Now() - w.Value.since
+		s.OldestWait = syncutil.Now() - w.Value.since
 	}
 	return s
 }

@@ -15,7 +15,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // The reasons for a refusal. They arrive in a [*RefusedError]: use [errors.Is].
@@ -26,9 +26,6 @@ var (
 
 // A RefusedError reports that a call was turned away, and its function never
 // ran. It matches [ErrFull] or [ErrClosed], and is never a timeout.
-//
-// Its fields are Name, the refuser's; Reason, the error that it matches; and
-// Delay, which its method RetryAfter returns: 0, since a bulkhead cannot tell.
 type RefusedError = fault.RefusedError
 
 // queueSize gives a configured queue size its meaning.

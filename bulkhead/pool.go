@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	tasks "github.com/asynckit/asynckit/internal/task"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/executor"
 )
 
 // A Policy says what [Pool.Submit] does when the pool is full.
@@ -47,9 +47,9 @@ type Pool struct {
 	maxQueued int
 	whenFull  Policy
 
-	inbox tasks.Inbox[*tasks.Task]
-	group tasks.Group // its lock guards the queue
-	queue tasks.FIFO
+	inbox executor.Inbox[*executor.Task]
+	group executor.Group // its lock guards the queue
+	queue executor.FIFO
 }
 
 // NewPool returns an idle pool. It panics if cfg.Workers is below 1, or
@@ -61,14 +61,14 @@ func NewPool(cfg PoolConfig) *Pool {
 	}
 	p := &Pool{name: cfg.Name, maxQueued: queueSize(cfg.Queue), whenFull: cfg.WhenFull}
 	p.inbox.Room, p.inbox.Accept = p.roomLocked, p.acceptLocked
-	p.group.Init(tasks.Config{
+	p.group.Init(executor.Config{
 		Kind:      "pool",
 		Name:      cfg.Name,
 		Workers:   cfg.Workers,
-		ErrFull:   fault.Refuse(cfg.Name, ErrFull, 0),
-		ErrClosed: fault.Refuse(cfg.Name, ErrClosed, 0),
+		ErrFull:   &fault.RefusedError{Name: cfg.Name, Reason: ErrFull},
+		ErrClosed: &fault.RefusedError{Name: cfg.Name, Reason: ErrClosed},
 		Inbox:     &p.inbox,
-		Take:      func() (*tasks.Task, any) { return p.queue.Pop(), nil },
+		Take:      func() (*executor.Task, any) { return p.queue.Pop(), nil },
 		Finish:    func(any) { p.admitLocked() },
 	})
 	return p
@@ -91,7 +91,7 @@ func (p *Pool) Submit(ctx context.Context, task func(context.Context)) error {
 	if ctx.Err() != nil {
 		return fault.ContextErr(ctx)
 	}
-	t := tasks.New(ctx, task)
+	t := executor.New(ctx, task)
 	if p.inbox.Put(t) {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (p *Pool) Submit(ctx context.Context, task func(context.Context)) error {
 	return nil
 }
 
-func (p *Pool) submitSlow(call tasks.Call, t *tasks.Task) error {
+func (p *Pool) submitSlow(call executor.Call, t *executor.Task) error {
 	p.group.Lock()
 	full := p.fullLocked()
 	err := p.group.CheckLocked(call, full && p.whenFull != CallerRuns, p.whenFull == Wait)
@@ -114,7 +114,7 @@ func (p *Pool) submitSlow(call tasks.Call, t *tasks.Task) error {
 	case !full:
 		p.acceptLocked(t)
 	case p.whenFull == Wait:
-		return p.group.WaitAndUnlock(call, &tasks.Waiter{Task: t})
+		return p.group.WaitAndUnlock(call, &executor.Waiter{Task: t})
 	default:
 		p.group.RunAndUnlock(call, t)
 		return nil
@@ -130,7 +130,7 @@ func (p *Pool) roomLocked() int {
 
 func (p *Pool) fullLocked() bool { return p.roomLocked() <= 0 }
 
-func (p *Pool) acceptLocked(t *tasks.Task) {
+func (p *Pool) acceptLocked(t *executor.Task) {
 	p.group.AcceptLocked(t)
 	p.queue.Push(t)
 	p.group.ReadyLocked()

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // A waiter is a caller in the queue for permits. A grant, its timeout, its
@@ -18,7 +17,7 @@ type waiter struct {
 	woken   chan struct{}
 
 	// Guarded by the bulkhead's lock, until the wait has ended.
-	queued, untimed list.Node[*waiter]
+	queued, untimed syncutil.Node[*waiter]
 	since           time.Duration
 	timer           *time.Timer
 	err             error // nil if it was granted its permits
@@ -70,7 +69,7 @@ func (b *Bulkhead) takeOrQueue(n int, w *waiter) (queued bool, err error) {
 	case w == nil || b.waiters.Len() >= b.maxWaiting:
 		return false, b.refuse(b.errFull)
 	}
-	w.since, w.queued.Value, w.untimed.Value = mono.Now(), w, w
+	w.since, w.queued.Value, w.untimed.Value = syncutil.Now(), w, w
 	b.waiters.PushBack(&w.queued)
 	if w.timeout != forever {
 		b.timeLocked(w)
@@ -92,7 +91,7 @@ func (b *Bulkhead) endWaitLocked(w *waiter) bool {
 		return false
 	}
 	b.waits++
-	b.waitTime += min(mono.Now()-w.since, forever-b.waitTime)
+	b.waitTime += min(syncutil.Now()-w.since, forever-b.waitTime)
 	w.nextToWake, b.toWake = b.toWake, w
 
 	if w.timer != nil {
@@ -135,7 +134,7 @@ func (b *Bulkhead) ring() {
 }
 
 func (b *Bulkhead) startTimerLocked(w *waiter) {
-	w.timer = time.AfterFunc(w.timeout-(mono.Now()-w.since), func() {
+	w.timer = time.AfterFunc(w.timeout-(syncutil.Now()-w.since), func() {
 		b.lock()
 		defer b.unlock()
 		b.failLocked(w, b.errFull)
@@ -156,5 +155,5 @@ func (b *Bulkhead) refuse(err error) error {
 }
 
 func (b *Bulkhead) tooManyLocked(n int) error {
-	return fault.Refuse(b.name, fmt.Errorf("%w: %d permits are more than the limit of %d", ErrFull, n, b.limit), 0)
+	return &fault.RefusedError{Name: b.name, Reason: fmt.Errorf("%w: %d permits are more than the limit of %d", ErrFull, n, b.limit)}
 }

@@ -7,12 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // A PanicError reports that a function panicked or called [runtime.Goexit].
-// Its field Value is what was passed to panic, and Stack is the goroutine's
-// stack at that moment.
 type PanicError = fault.PanicError
 
 // Call runs fn on a new goroutine, under [Within], and returns its result. If
@@ -128,8 +126,10 @@ func (e *stepError) Error() string {
 	return fmt.Sprintf("deadline: %q: %v", e.name, e.err)
 }
 
-func (e *stepError) Unwrap() error        { return e.err }
-func (e *stepError) Is(target error) bool { return target == fault.ErrOutcome }
+func (e *stepError) Unwrap() error { return e.err }
+
+// CallResult marks the error for [timeouts.IsCallResult].
+func (e *stepError) CallResult() {}
 
 // Timeout lets os.IsTimeout recognise a timeout.
 func (e *stepError) Timeout() bool { return fault.IsTimeout(e.err) }

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/asynckit/asynckit/deadline"
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 

@@ -15,7 +15,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
 var errReserve = fault.Timeout("deadline: only the reserve is left")
@@ -49,8 +50,8 @@ func Reserve(ctx context.Context, margin time.Duration) (context.Context, contex
 // inherit prepares for a deadline at that is computed from ctx's. Its cause is
 // own, unless ctx's deadline is a client's: then so is the new one.
 func inherit(ctx context.Context, at time.Time, own error) (context.Context, error) {
-	if fault.HasClientDeadline(ctx) {
-		return fault.MarkClientDeadline(ctx, at), fault.ErrClientDeadline
+	if timeouts.HasClientDeadline(ctx) {
+		return timeouts.MarkClientDeadline(ctx, at), timeouts.ErrClientDeadline
 	}
 	return ctx, own
 }
@@ -76,7 +77,8 @@ func (e *limitError) Error() string {
 
 func (e *limitError) Unwrap() error { return context.DeadlineExceeded }
 
-func (e *limitError) Is(target error) bool { return target == fault.ErrOutcome }
+// CallResult marks the error for [timeouts.IsCallResult].
+func (e *limitError) CallResult() {}
 
 // Timeout lets os.IsTimeout and url.Error recognise a timeout.
 func (e *limitError) Timeout() bool { return true }

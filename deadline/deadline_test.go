@@ -15,8 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/asynckit/asynckit/deadline"
-	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -201,7 +201,7 @@ func TestWhoseDeadline(t *testing.T) {
 					err = steps[0](ctx, func(ctx context.Context) (int, error) { return 0, run(ctx, steps[1:]) })
 				}
 				assert.ErrorIs(t, err, context.DeadlineExceeded)
-				assert.Equal(t, c.clients, errors.Is(err, fault.ErrClientDeadline), err)
+				assert.Equal(t, c.clients, errors.Is(err, timeouts.ErrClientDeadline), err)
 				return err
 			}
 			serve(t.Context(), c.server, []string{"100m"}, func(ctx context.Context) { _ = run(ctx, c.steps) })
@@ -210,7 +210,7 @@ func TestWhoseDeadline(t *testing.T) {
 
 	bubble(t, "an earlier deadline outside the middleware", func(t *testing.T) {
 		serve(timeout(t, 100*ms), 0, []string{"100m"}, func(ctx context.Context) {
-			assert.False(t, fault.HasClientDeadline(ctx))
+			assert.False(t, timeouts.HasClientDeadline(ctx))
 		})
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 const defaultTotal = 30 * time.Second

@@ -5,8 +5,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/outbound"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/httpx"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
 // Middleware gives each request a context that ends after limit, or sooner if
@@ -43,7 +44,7 @@ func untilClient(ctx context.Context, at time.Time) (context.Context, context.Ca
 	if parent, ok := ctx.Deadline(); ok && !parent.After(at) {
 		return context.WithCancel(ctx)
 	}
-	return context.WithDeadlineCause(fault.MarkClientDeadline(ctx, at), at, fault.ErrClientDeadline)
+	return context.WithDeadlineCause(timeouts.MarkClientDeadline(ctx, at), at, timeouts.ErrClientDeadline)
 }
 
 // Transport sends the time left on each request's context, rounded up, as its
@@ -53,10 +54,10 @@ func untilClient(ctx context.Context, at time.Time) (context.Context, context.Ca
 // The caller's request is not modified, and no limit is added: the response's
 // body can be read for as long as the caller's context lasts.
 func Transport(next http.RoundTripper) http.RoundTripper {
-	return transport{outbound.Wrap(next)}
+	return transport{httpx.Wrap(next)}
 }
 
-type transport struct{ outbound.Next }
+type transport struct{ httpx.Next }
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := fault.ContextErr(r.Context()); err != nil {
@@ -73,5 +74,5 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if asked, ok := parseTimeouts(r.Header[timeoutHeader]); ok {
 		left = min(left, asked)
 	}
-	return t.Next.RoundTrip(outbound.WithHeader(r, timeoutHeader, formatTimeout(left)))
+	return t.Next.RoundTrip(httpx.WithHeader(r, timeoutHeader, formatTimeout(left)))
 }

@@ -6,7 +6,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 var errSibling = fault.Canceled("another part failed")

@@ -9,9 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/diag"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // WatchdogConfig configures a [Watchdog].
@@ -69,19 +68,19 @@ func (w *Watchdog) overrun(ctx context.Context, name string, limit time.Duration
 	if !due {
 		return
 	}
-	pprof.SetGoroutineLabels(diag.Labels("watchdog", name))
+	pprof.SetGoroutineLabels(syncutil.Labels("watchdog", name))
 	log.LogAttrs(ctx, slog.LevelWarn, "deadline: watched work overran",
 		slog.String("name", name),
 		slog.Duration("limit", limit),
 		slog.Int("skipped", skipped),
-		slog.String("goroutines", diag.Dump()))
+		slog.String("goroutines", syncutil.Dump()))
 }
 
 // takeTurn reports whether a dump is due, and how many were skipped before it.
 func (w *Watchdog) takeTurn() (skipped int, due bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now := mono.Now()
+	now := syncutil.Now()
 	if w.dumped && now-w.lastDump < cmp.Or(w.cfg.Interval, time.Minute) {
 		w.skipped++
 		return 0, false

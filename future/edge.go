@@ -2,8 +2,9 @@ package future
 
 import (
 	"context"
+	"log/slog"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // An edge leads from a source to a stage. See [node] for its life.
@@ -86,7 +87,7 @@ func (q *queue) runUntilPanic() {
 			return
 		}
 		value := recover()
-		q.append(firing.to.fail(fault.Recovered(context.Background(), "future stage", value)))
+		q.append(firing.to.fail(fault.Recovered(context.Background(), slog.Default(), "future stage", value)))
 		if value == nil { // Goexit: this goroutine is ending
 			go queue.run(*q)
 			*q = queue{}

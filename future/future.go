@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 var (
@@ -20,9 +20,7 @@ var (
 	ErrPending = errors.New("future: pending")
 )
 
-// A PanicError reports that a function panicked or called [runtime.Goexit]. Its
-// field Value (any) is what was passed to panic, and Stack ([]byte) is the
-// goroutine's stack at that moment.
+// A PanicError reports that a function panicked or called [runtime.Goexit].
 type PanicError = fault.PanicError
 
 // A Future is a value or an error that may not be there yet. It settles once;

@@ -4,9 +4,8 @@ import (
 	"context"
 	"runtime/pprof"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/late"
-	"github.com/asynckit/asynckit/internal/query"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/work"
 )
 
 // An Executor runs tasks; a bulkhead's pool and a keyed executor's lane are two.
@@ -46,9 +45,9 @@ func Go[T any](ctx context.Context, fn func(context.Context) (T, error)) *Future
 		return Failed[T](err)
 	}
 	f := new(Future[T])
-	q := query.New(ctx, "future.Go", fn, receiver[T]{f})
-	f.work = &q.Context
-	go q.Run()
+	call := work.NewCall(ctx, "future.Go", fn, receiver[T]{f})
+	f.work = &call.Context
+	go call.Run()
 	return f
 }
 
@@ -64,18 +63,18 @@ func GoOn[T any](ctx context.Context, ex Executor, fn func(context.Context) (T, 
 		return Failed[T](err)
 	}
 	f := new(Future[T])
-	q := query.New(ctx, "future.GoOn", fn, receiver[T]{f})
-	f.work = &q.Context
-	q.Submit(ctx, ex)
+	call := work.NewCall(ctx, "future.GoOn", fn, receiver[T]{f})
+	f.work = &call.Context
+	call.Submit(ctx, ex)
 	return f
 }
 
-// A receiver settles a future from a query.
+// A receiver settles a future from a call.
 type receiver[T any] struct{ f *Future[T] }
 
 func (r receiver[T]) Returned(ctx context.Context, v T, err error) {
 	if !r.f.finish(v, err) {
-		late.Report(ctx, err)
+		fault.ReportLate(ctx, err)
 	}
 }
 
@@ -111,34 +110,34 @@ func (s *thenOn[T, U]) fire(*edge) queue {
 	if err := fault.ContextErr(h.ctx); err != nil {
 		return s.fail(err)
 	}
-	work := new(query.Context) // bounds the wait for room as well as fn
-	work.Init(h.ctx)
+	ctx := new(work.Context) // bounds the wait for room as well as fn
+	ctx.Init(h.ctx)
 	if !s.lockPending() {
 		return queue{}
 	}
-	s.work = work
+	s.work = ctx
 	s.mu.Unlock()
-	return h.start(work, from.value, &s.Future)
+	return h.start(ctx, from.value, &s.Future)
 }
 
 // start sets fn off to settle out, and returns what is due if it already has.
-func (h handOff[T, U]) start(work context.Context, v T, out *Future[U]) queue {
+func (h handOff[T, U]) start(ctx context.Context, v T, out *Future[U]) queue {
 	fn := func(ctx context.Context) (U, error) { return h.fn(ctx, v) }
 	switch h.ex.(type) {
 	case Inline, *Inline:
-		// Settling out from inside the query would nest the rest of the chain in it.
+		// Settling out from inside the call would nest the rest of the chain in it.
 		var r recorder[U]
-		query.New(work, "future.ThenOn", fn, &r).Run()
+		work.NewCall(ctx, "future.ThenOn", fn, &r).Run()
 		return out.settle(r.value, r.err)
 	}
 	go func() {
 		pprof.SetGoroutineLabels(h.ctx) // not those of whoever settled the source
-		query.New(work, "future.ThenOn", fn, receiver[U]{out}).Submit(h.ctx, h.ex)
+		work.NewCall(ctx, "future.ThenOn", fn, receiver[U]{out}).Submit(h.ctx, h.ex)
 	}()
 	return queue{}
 }
 
-// A recorder keeps the outcome of a query.
+// A recorder keeps the outcome of a call.
 type recorder[T any] struct {
 	value T
 	err   error

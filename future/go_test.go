@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
-	"github.com/asynckit/asynckit/internal/diag"
-	"github.com/asynckit/asynckit/internal/late"
+	"github.com/asynckit/asynckit/internal/syncutil"
 	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/keyed"
 )
@@ -208,7 +208,7 @@ func TestCancelEndsThenOnsWaitForRoom(t *testing.T) {
 func TestThenOnDoesNotInheritTheSettlersLabels(t *testing.T) {
 	var dump string
 	ex := executorFunc(func(context.Context, func(context.Context)) error {
-		dump = diag.Dump()
+		dump = syncutil.Dump()
 		return errBoom
 	})
 	p, f := pending()
@@ -237,7 +237,7 @@ func TestInline(t *testing.T) {
 func TestOnlyADroppedResultIsReportedAsLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		heard := make(chan error, 2)
-		ctx := late.With(t.Context(), func(err error) { heard <- err })
+		ctx := fault.OnLate(t.Context(), func(err error) { heard <- err })
 		for _, limit := range []time.Duration{time.Hour, time.Second} {
 			future.Go(ctx, func(context.Context) (int, error) {
 				time.Sleep(time.Minute)

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/asynckit/asynckit/internal/query"
+	"github.com/asynckit/asynckit/internal/work"
 )
 
 // A node is the part of a future that does not depend on its type.
@@ -30,10 +30,10 @@ type node struct {
 	settled atomic.Bool // set under mu, after which err and the value never change
 	readers uint32      // of done: the blocked calls of Await, and two flags
 	err     error
-	done    chan struct{}  // made on demand
-	stages  queue          // the edges that lead from here
-	inputs  *edge          // the edges that lead here, through sibling
-	work    *query.Context // of the work that would settle this node
+	done    chan struct{} // made on demand
+	stages  queue         // the edges that lead from here
+	inputs  *edge         // the edges that lead here, through sibling
+	work    *work.Context // of the work that would settle this node
 }
 
 // The flags of node.readers, for readers whose leaving cannot be seen.

@@ -4,8 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/late"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // offer finishes g with a result, or else reports that result as late.
@@ -19,7 +18,7 @@ func (g *Guard[T]) offer(v T, err error) bool {
 	if won {
 		return true
 	}
-	late.Report(g.work.Parent(), err)
+	fault.ReportLate(g.work.Parent(), err)
 	g.mu.Lock()
 	onLate := g.onLate
 	g.mu.Unlock()

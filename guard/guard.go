@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/query"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/work"
 )
 
 var (
@@ -29,9 +29,7 @@ var (
 	ErrCanceled = fault.Canceled("guard: canceled")
 )
 
-// A PanicError reports that a function panicked or called [runtime.Goexit]. Its
-// field Value (any) is what was passed to panic, and Stack ([]byte) is the
-// goroutine's stack at that moment.
+// A PanicError reports that a function panicked or called [runtime.Goexit].
 type PanicError = fault.PanicError
 
 // A Guard is an operation that finishes once. Make one with [New]. Its methods
@@ -41,8 +39,8 @@ type PanicError = fault.PanicError
 // ends [Guard.Context], calls deliver, runs the cleanups, and closes [Guard.Done].
 // The losers do not wait for any of that.
 type Guard[T any] struct {
-	work    query.Context // its parent is the context given to New
-	unwatch func() bool   // stops watching that parent; not read once it has ended
+	work    work.Context // its parent is the context given to New
+	unwatch func() bool  // stops watching that parent; not read once it has ended
 
 	// Written by the winner before deliver runs.
 	value T

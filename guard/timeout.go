@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // SetTimeout makes the guard time out d from now, in place of any earlier
@@ -21,7 +21,7 @@ func (g *Guard[T]) SetTimeout(d time.Duration) {
 		g.timer.Stop()
 	}
 	g.timeouts++
-	g.due = mono.Now() + max(d, 0)
+	g.due = syncutil.Now() + max(d, 0)
 	timeout := g.timeouts
 	// From OnTimeout, even an expired timeout takes a timer, so as not to recurse.
 	now := d <= 0 && !g.overdue
@@ -44,7 +44,7 @@ func (g *Guard[T]) TimeLeft() (time.Duration, bool) {
 	if g.timeouts == 0 {
 		return 0, false
 	}
-	return g.due - mono.Now(), true
+	return g.due - syncutil.Now(), true
 }
 
 // OnTimeout sets the function that runs when the guard's own timeout passes; it

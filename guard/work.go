@@ -3,7 +3,7 @@ package guard
 import (
 	"context"
 
-	"github.com/asynckit/asynckit/internal/query"
+	"github.com/asynckit/asynckit/internal/work"
 )
 
 // An Executor runs tasks; a bulkhead's pool and a keyed executor's lane are two.
@@ -35,15 +35,15 @@ func (g *Guard[T]) Go(ex Executor, fn func(context.Context) (T, error)) {
 	if g.Outcome() != Pending {
 		return
 	}
-	q := query.New(g.Context(), "guard.Go", fn, receiver[T]{g})
+	call := work.NewCall(g.Context(), "guard.Go", fn, receiver[T]{g})
 	if ex == nil {
-		go q.Run()
+		go call.Run()
 	} else {
-		q.Submit(context.Background(), ex) // g watches its own context
+		call.Submit(context.Background(), ex) // g watches its own context
 	}
 }
 
-// A receiver finishes a guard from a query.
+// A receiver finishes a guard from a call.
 type receiver[T any] struct{ g *Guard[T] }
 
 func (r receiver[T]) Returned(_ context.Context, v T, err error) { r.g.offer(v, err) }

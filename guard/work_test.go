@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/late"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -156,7 +156,7 @@ func BenchmarkResume(b *testing.B) {
 
 func TestOnlyALoserIsReportedAsLate(t *testing.T) {
 	var heard []error
-	g := guard.New[int](late.With(t.Context(), func(err error) { heard = append(heard, err) }), nil)
+	g := guard.New[int](fault.OnLate(t.Context(), func(err error) { heard = append(heard, err) }), nil)
 	g.Resume(1)
 	assert.Empty(t, heard)
 	g.Resume(2)

@@ -15,9 +15,9 @@ import (
 	"hash/maphash"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
-	tasks "github.com/asynckit/asynckit/internal/task"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/executor"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // The reasons for a refusal. They arrive in a [*RefusedError]: use [errors.Is].
@@ -28,9 +28,6 @@ var (
 
 // A RefusedError reports that a task was turned away, and never ran. It matches
 // [ErrFull] or [ErrClosed], and is never a timeout.
-//
-// Its fields are Name, the executor's; Reason, the error that it matches; and
-// Delay, which its method RetryAfter returns: 0, since an executor cannot tell.
 type RefusedError = fault.RefusedError
 
 // A Policy says what [Executor.Submit] does when the executor or the key is full.
@@ -74,13 +71,13 @@ type Executor[K comparable] struct {
 	whenFull         Policy
 	seed             maphash.Seed
 
-	inbox   tasks.Inbox[submission[K]]
-	group   tasks.Group // its lock guards the rest, and every lane
+	inbox   executor.Inbox[submission[K]]
+	group   executor.Group // its lock guards the rest, and every lane
 	lanes   table[K]
-	keys    int                 // lanes with an unfinished task
-	longest int                 // no lane has more unfinished tasks than this
-	ready   turns[K]            // lanes with a queued task and no running one
-	starved list.List[*lane[K]] // lanes whose first waiter lacks only Capacity
+	keys    int                     // lanes with an unfinished task
+	longest int                     // no lane has more unfinished tasks than this
+	ready   laneQueue[K]            // lanes with a queued task and no running one
+	starved syncutil.List[*lane[K]] // lanes whose first waiter lacks only Capacity
 }
 
 // New returns an idle executor. It panics if a number in cfg is negative, or
@@ -93,12 +90,12 @@ func New[K comparable](cfg Config) *Executor[K] {
 	e.capacity = setting("Capacity", cfg.Capacity, 4096)
 	e.perKey = setting("PerKey", cfg.PerKey, max(e.capacity/4, 1))
 	e.inbox.Room, e.inbox.Accept = e.roomLocked, e.acceptLocked
-	e.group.Init(tasks.Config{
+	e.group.Init(executor.Config{
 		Kind:      "keyed",
 		Name:      cfg.Name,
 		Workers:   setting("Workers", cfg.Workers, 64),
-		ErrFull:   fault.Refuse(cfg.Name, ErrFull, 0),
-		ErrClosed: fault.Refuse(cfg.Name, ErrClosed, 0),
+		ErrFull:   &fault.RefusedError{Name: cfg.Name, Reason: ErrFull},
+		ErrClosed: &fault.RefusedError{Name: cfg.Name, Reason: ErrClosed},
 		Inbox:     &e.inbox,
 		Take:      e.takeLocked,
 		Finish:    e.finishLocked,
@@ -137,7 +134,7 @@ func (e *Executor[K]) Submit(ctx context.Context, key K, task func(context.Conte
 	if ctx.Err() != nil {
 		return fault.ContextErr(ctx)
 	}
-	s := submission[K]{key, hash, tasks.New(ctx, task)}
+	s := submission[K]{key, hash, executor.New(ctx, task)}
 	if e.inbox.Put(s) {
 		return nil
 	}
@@ -151,7 +148,7 @@ func (e *Executor[K]) Submit(ctx context.Context, key K, task func(context.Conte
 	return nil
 }
 
-func (e *Executor[K]) submitSlow(call tasks.Call, s submission[K]) error {
+func (e *Executor[K]) submitSlow(call executor.Call, s submission[K]) error {
 	e.group.Lock()
 	full := e.fullLocked(s)
 	err := e.group.CheckLocked(call, full, e.whenFull == Wait)

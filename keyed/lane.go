@@ -1,8 +1,8 @@
 package keyed
 
 import (
-	"github.com/asynckit/asynckit/internal/list"
-	tasks "github.com/asynckit/asynckit/internal/task"
+	"github.com/asynckit/asynckit/internal/executor"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // A lane is the state of one key. It exists while the key has an unfinished
@@ -16,23 +16,23 @@ type lane[K comparable] struct {
 	hash  uint64
 	chain *lane[K] // in the table
 
-	queue      tasks.FIFO
+	queue      executor.FIFO
 	unfinished int
-	nextTurn   *lane[K]
+	nextReady  *lane[K]
 	blocked    *blocked[K] // nil unless a submitter waits
 }
 
 // blocked holds the submitters that wait on one lane.
 type blocked[K comparable] struct {
-	waiters list.List[tasks.Waiter]
-	starved list.Node[*lane[K]] // in Executor.starved exactly while the lane is below PerKey
+	waiters syncutil.List[executor.Waiter]
+	starved syncutil.Node[*lane[K]] // in Executor.starved exactly while the lane is below PerKey
 }
 
 // A submission is a task on its way to a lane.
 type submission[K comparable] struct {
 	key  K
 	hash uint64
-	task *tasks.Task
+	task *executor.Task
 }
 
 // fullLocked reports whether s has no room. New room goes to waiters at once,
@@ -63,7 +63,7 @@ func (e *Executor[K]) readyLocked(l *lane[K]) {
 	e.group.ReadyLocked()
 }
 
-func (e *Executor[K]) takeLocked() (*tasks.Task, any) {
+func (e *Executor[K]) takeLocked() (*executor.Task, any) {
 	l := e.ready.pop()
 	return l.queue.Pop(), l
 }
@@ -94,15 +94,15 @@ func (e *Executor[K]) dropIfUnusedLocked(l *lane[K]) {
 }
 
 // blockLocked makes s's submitter the last of its lane's waiters.
-func (e *Executor[K]) blockLocked(s submission[K]) *tasks.Waiter {
+func (e *Executor[K]) blockLocked(s submission[K]) *executor.Waiter {
 	l := e.lanes.findOrAdd(s.key, s.hash)
 	if l.blocked == nil {
-		l.blocked = &blocked[K]{starved: list.Node[*lane[K]]{Value: l}}
+		l.blocked = &blocked[K]{starved: syncutil.Node[*lane[K]]{Value: l}}
 		if l.unfinished < e.perKey {
 			e.starved.PushBack(&l.blocked.starved)
 		}
 	}
-	n := new(list.Node[tasks.Waiter])
+	n := new(syncutil.Node[executor.Waiter])
 	l.blocked.waiters.PushBack(n)
 	n.Value.Task = s.task
 	n.Value.Leave = func() {
@@ -128,21 +128,21 @@ func (e *Executor[K]) admitLocked(l *lane[K]) {
 	e.group.WakeLocked(w)
 }
 
-// turns is a queue of lanes.
-type turns[K comparable] struct{ head, tail *lane[K] }
+// laneQueue is a queue of lanes.
+type laneQueue[K comparable] struct{ head, tail *lane[K] }
 
-func (q *turns[K]) push(l *lane[K]) {
+func (q *laneQueue[K]) push(l *lane[K]) {
 	if q.head == nil {
 		q.head = l
 	} else {
-		q.tail.nextTurn = l
+		q.tail.nextReady = l
 	}
 	q.tail = l
 }
 
-func (q *turns[K]) pop() *lane[K] {
+func (q *laneQueue[K]) pop() *lane[K] {
 	l := q.head
-	q.head, l.nextTurn = l.nextTurn, nil
+	q.head, l.nextReady = l.nextReady, nil
 	if q.head == nil {
 		q.tail = nil
 	}

@@ -10,8 +10,7 @@ import (
 //
 // Adding them to the record would bury them in whichever group is open, so the
 // handler keeps the last point at which none was (top), and the calls made since
-// (nested), and replays those on top of the fields. A context that logs often
-// caches the outcome, which also spares formatting its fields for every line.
+// (nested), and replays those on top of the fields.
 type handler struct {
 	next   slog.Handler // with every WithAttrs and WithGroup applied
 	top    slog.Handler
@@ -26,15 +25,6 @@ type step struct {
 	group string
 	attrs []slog.Attr
 }
-
-// formatted is the handler that results from adding a scope's fields to owner.
-type formatted struct {
-	owner *handler
-	next  slog.Handler
-}
-
-// cacheAfter is how many lines a context logs before caching pays for itself.
-const cacheAfter = 4
 
 // NewHandler returns a handler that adds the fields of each call's context to
 // its line and passes it to next.
@@ -129,11 +119,6 @@ func (h *handler) Handle(ctx context.Context, r slog.Record) error {
 		return h.next.Handle(ctx, r)
 	}
 	fields := h.withoutRecordKeys(s.fields, &r)
-	if len(fields) == len(s.fields) {
-		if next := h.cachedFor(s); next != nil {
-			return next.Handle(ctx, r)
-		}
-	}
 	if len(h.nested) > 0 {
 		return h.replay(fields).Handle(ctx, r)
 	}
@@ -183,23 +168,4 @@ func (h *handler) replay(fields []slog.Attr) slog.Handler {
 		}
 	}
 	return next
-}
-
-// cachedFor returns h with all of s's fields added, or nil if that is not cached.
-// A scope caches for one handler, and only values that are the same on every line.
-func (h *handler) cachedFor(s *scope) slog.Handler {
-	c := s.cached.Load()
-	if c == nil && s.lines.Add(1) == cacheAfter && !slices.ContainsFunc(s.fields, mayChange) {
-		c = &formatted{h, h.replay(s.fields)}
-		s.cached.Store(c)
-	}
-	if c == nil || c.owner != h {
-		return nil
-	}
-	return c.next
-}
-
-func mayChange(a slog.Attr) bool {
-	kind := a.Value.Kind()
-	return kind == slog.KindAny || kind == slog.KindLogValuer || kind == slog.KindGroup
 }

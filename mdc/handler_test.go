@@ -83,7 +83,7 @@ func TestLines(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			var buf bytes.Buffer
 			l, ctx := tt.derive(slog.New(mdc.NewHandler(plain(&buf)))), mdc.With(t.Context(), "a", 1, "b", 2)
-			for range 10 { // past the point where the context caches
+			for range 10 {
 				l.InfoContext(ctx, "m", tt.args...)
 			}
 			assert.Equal(t, strings.Repeat("msg=m "+tt.want+"\n", 10), buf.String())
@@ -91,7 +91,7 @@ func TestLines(t *testing.T) {
 	}
 }
 
-func TestCacheServesOnlyLinesThatItFits(t *testing.T) {
+func TestEachLineHasItsOwnFields(t *testing.T) {
 	var buf bytes.Buffer
 	l, ctx := slog.New(mdc.NewHandler(plain(&buf))), mdc.With(t.Context(), "a", 1)
 	for range 10 {
@@ -210,9 +210,9 @@ func jsonLogger() (*slog.Logger, context.Context) {
 
 func TestLineAllocations(t *testing.T) {
 	l, ctx := jsonLogger()
-	testkit.Allocs(t, 0, func() { l.InfoContext(ctx, "cached", "x", 1, "y", 2) })
+	testkit.Allocs(t, 0, func() { l.InfoContext(ctx, "m", "x", 1, "y", 2) })
 	other := l.With("other", 1)
-	testkit.Allocs(t, 0, func() { other.InfoContext(ctx, "not cached", "x", 1) })
+	testkit.Allocs(t, 0, func() { other.InfoContext(ctx, "m", "x", 1) })
 }
 
 func BenchmarkLine(b *testing.B) {

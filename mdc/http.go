@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/asynckit/asynckit/internal/outbound"
+	"github.com/asynckit/asynckit/internal/httpx"
 )
 
 const (
@@ -66,14 +66,14 @@ func validID(id string) bool {
 // unless the request has that header. No other field leaves the process.
 // A nil next means [http.DefaultTransport].
 func Transport(next http.RoundTripper) http.RoundTripper {
-	return transport{outbound.Wrap(next)}
+	return transport{httpx.Wrap(next)}
 }
 
-type transport struct{ outbound.Next }
+type transport struct{ httpx.Next }
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if id, ok := contextID(r.Context()); ok && len(r.Header[idHeader]) == 0 {
-		r = outbound.WithHeader(r, idHeader, id)
+		r = httpx.WithHeader(r, idHeader, id)
 	}
 	return t.Next.RoundTrip(r)
 }

@@ -11,7 +11,6 @@ import (
 	"context"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 )
 
 type scopeKey struct{}
@@ -21,9 +20,6 @@ type scopeKey struct{}
 type scope struct {
 	context.Context
 	fields []slog.Attr
-
-	lines  atomic.Int32 // logged so far, until there is a cached handler
-	cached atomic.Pointer[formatted]
 }
 
 func (s *scope) Value(key any) any {

@@ -7,8 +7,8 @@ import (
 	"runtime/pprof"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/diag"
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 var errOverran = fault.Timeout("did not finish in time")
@@ -112,12 +112,12 @@ func (c *Coordinator) serviceEnded(h *hook, err error) {
 
 // call runs fn under pprof labels, and passes its outcome to done however it exits.
 func (c *Coordinator) call(ctx context.Context, kind, name string, fn func(context.Context) error, done func(error)) {
-	pprof.SetGoroutineLabels(diag.Labels(kind, name))
+	pprof.SetGoroutineLabels(syncutil.Labels(kind, name))
 	var err error
 	returned := false
 	defer func() {
 		if !returned {
-			err = fault.RecoveredTo(ctx, c.log(), kind+" "+name, recover())
+			err = fault.Recovered(ctx, c.log(), kind+" "+name, recover())
 		}
 		done(err)
 	}()
@@ -154,7 +154,7 @@ func (c *Coordinator) supervise(ctx context.Context, h *hook) {
 		return
 	}
 
-	c.log().ErrorContext(ctx, "shutdown: out of time", "phase", h.phase.String(), "name", h.name, "stacks", diag.DumpNamed(h.name))
+	c.log().ErrorContext(ctx, "shutdown: out of time", "phase", h.phase.String(), "name", h.name, "stacks", syncutil.DumpNamed(h.name))
 	if h.abandon != nil {
 		h.abandon()
 	}

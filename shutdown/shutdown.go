@@ -20,11 +20,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // A PanicError reports a hook or service that panicked or called runtime.Goexit.
-// Its fields are Value, what was passed to panic, and Stack.
 type PanicError = fault.PanicError
 
 // Config configures a [Coordinator]. The zero value is ready to use.

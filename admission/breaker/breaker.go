@@ -13,17 +13,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // ErrOpen is matched by the error of a call that the breaker refused.
 var ErrOpen = errors.New("breaker: open")
 
 // A RefusedError reports that a call was turned away: its function never ran.
-// Its fields are Name, the breaker's; Reason, which is [ErrOpen]; and Delay, which
-// its method RetryAfter returns: the time until a probe, or 0 if that is unknown.
+// It matches [ErrOpen]. Its RetryAfter is the
+// time until a probe, or 0 if that is unknown.
 type RefusedError = fault.RefusedError
 
 // State is what a [Breaker] does with a call.
@@ -70,8 +69,8 @@ type Breaker struct {
 	period           uint64
 	window           window
 	openedAt         time.Duration
-	forced           bool                     // open until Reset
-	probes           list.List[time.Duration] // when each probe that holds a slot began
+	forced           bool                         // open until Reset
+	probes           syncutil.List[time.Duration] // when each probe that holds a slot began
 	goodProbes       int
 	opened, rejected uint64
 	changes          []change // not yet given to OnStateChange
@@ -83,7 +82,7 @@ type change struct{ from, to State }
 // A call is one admitted run of a function.
 type call struct {
 	period uint64
-	probe  *list.Node[time.Duration] // nil while closed
+	probe  *syncutil.Node[time.Duration] // nil while closed
 }
 
 // Stats is a snapshot of a [Breaker].
@@ -118,7 +117,7 @@ func (b *Breaker) Stats() Stats {
 	b.mu.Lock()
 	defer b.unlockAndNotify()
 	if b.state == Open {
-		b.advanceLocked(mono.Now())
+		b.advanceLocked(syncutil.Now())
 	}
 	return Stats{
 		Name: b.cfg.Name, State: b.state,
@@ -150,7 +149,7 @@ func (b *Breaker) Reset() {
 func (b *Breaker) admit() (call, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := mono.Now()
+	now := syncutil.Now()
 	wait := b.advanceLocked(now)
 	if b.state == Closed {
 		return call{period: b.period}, nil
@@ -160,13 +159,13 @@ func (b *Breaker) admit() (call, error) {
 			b.probes.Remove(oldest)
 		}
 		if b.probes.Len() < b.cfg.Probes {
-			probe := &list.Node[time.Duration]{Value: now}
+			probe := &syncutil.Node[time.Duration]{Value: now}
 			b.probes.PushBack(probe)
 			return call{period: b.period, probe: probe}, nil
 		}
 	}
 	b.rejected++
-	return call{}, fault.Refuse(b.cfg.Name, ErrOpen, wait)
+	return call{}, &fault.RefusedError{Name: b.cfg.Name, Reason: ErrOpen, Delay: wait}
 }
 
 // record counts the outcome of a call.
@@ -215,7 +214,7 @@ func (b *Breaker) enterLocked(to State) {
 	from := b.state
 	b.state, b.forced, b.goodProbes = to, false, 0
 	b.period++
-	b.probes = list.List[time.Duration]{}
+	b.probes = syncutil.List[time.Duration]{}
 	b.spotless.Store(false)
 	if to == Closed {
 		b.window.clear()
@@ -227,7 +226,7 @@ func (b *Breaker) enterLocked(to State) {
 		return
 	}
 	if to == Open {
-		b.openedAt = mono.Now()
+		b.openedAt = syncutil.Now()
 		b.opened++
 	}
 	if b.cfg.OnStateChange != nil {

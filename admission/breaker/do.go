@@ -7,8 +7,9 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
 // Do calls fn on the caller's goroutine and returns its result as it is. It
@@ -40,7 +41,7 @@ func Do[T any](ctx context.Context, b *Breaker, fn func(context.Context) (T, err
 	var start time.Duration
 	verdict := ignored // if OnStateChange calls Goexit
 	defer func() {
-		if b.cfg.SlowCall > 0 && verdict != ignored && mono.Now()-start >= b.cfg.SlowCall {
+		if b.cfg.SlowCall > 0 && verdict != ignored && syncutil.Now()-start >= b.cfg.SlowCall {
 			verdict |= slow
 		}
 		if verdict != good || !b.spotless.Load() {
@@ -51,7 +52,7 @@ func Do[T any](ctx context.Context, b *Breaker, fn func(context.Context) (T, err
 		b.notify()
 	}
 	if b.cfg.SlowCall > 0 {
-		start = mono.Now()
+		start = syncutil.Now()
 	}
 
 	verdict = failed // unless fn returns
@@ -71,7 +72,7 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 	}
 	if ctx.Err() != nil {
 		cause := fault.ContextErr(ctx)
-		if !fault.IsTimeout(cause) || errors.Is(cause, fault.ErrClientDeadline) || fromSibling(ctx, cause) {
+		if !fault.IsTimeout(cause) || errors.Is(cause, timeouts.ErrClientDeadline) || fromSibling(ctx, cause) {
 			return ignored
 		}
 		return failed
@@ -79,10 +80,10 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 
 	// Something inside fn may have stopped it.
 	switch {
-	case errors.Is(err, fault.ErrClientDeadline):
+	case errors.Is(err, timeouts.ErrClientDeadline):
 		return ignored
 	case timedOut(err):
-		if fault.ClientTimeSpent(ctx) {
+		if timeouts.ClientTimeSpent(ctx) {
 			return ignored
 		}
 	case errors.Is(err, context.Canceled):
@@ -104,7 +105,7 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 func fromSibling(ctx context.Context, cause error) bool {
 	_, request := errors.AsType[*url.Error](cause)
 	_, socket := errors.AsType[*net.OpError](cause)
-	ours := errors.Is(cause, fault.ErrOutcome) && ctx.Value(fault.TimedOutKey{}) == nil
+	ours := timeouts.IsCallResult(cause) && ctx.Value(timeouts.TimedOutKey{}) == nil
 	return errors.Is(ctx.Err(), context.Canceled) && (request || socket || ours)
 }
 

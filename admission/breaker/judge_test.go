@@ -19,10 +19,11 @@ import (
 
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/deadline"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
 type task = func(context.Context) (int, error)
@@ -46,13 +47,13 @@ func TestJudgesAnError(t *testing.T) {
 		return !errors.Is(err, errNoAccount)
 	}}
 	for err, want := range map[error]string{
-		errDown:                               failure,
-		errPanic:                              failure,
-		errNoAccount:                          success,
-		context.DeadlineExceeded:              failure,
-		context.Canceled:                      nothing,
-		fault.ErrClientDeadline:               nothing,
-		fault.Refuse("pool", errNoAccount, 0): nothing,
+		errDown:                    failure,
+		errPanic:                   failure,
+		errNoAccount:               success,
+		context.DeadlineExceeded:   failure,
+		context.Canceled:           nothing,
+		timeouts.ErrClientDeadline: nothing,
+		&fault.RefusedError{Name: "pool", Reason: errNoAccount}: nothing,
 		errors.Join(context.Canceled, context.DeadlineExceeded): failure,
 	} {
 		assert.Equal(t, want, verdict(t.Context(), cfg, func(context.Context) (int, error) { return 0, fmt.Errorf("call: %w", err) }), err)
@@ -63,12 +64,12 @@ func TestJudgesAnError(t *testing.T) {
 func TestJudgesAStoppedCallByItsCause(t *testing.T) {
 	_, timedOutCall := deadline.Call(t.Context(), "sibling", -1, loadBalance)
 	for cause, want := range map[error]string{
-		context.Canceled:         nothing,
-		errDown:                  nothing,
-		context.DeadlineExceeded: failure,
-		future.ErrTimeout:        nothing,
-		fault.ErrClientDeadline:  nothing,
-		timedOutCall:             nothing,
+		context.Canceled:           nothing,
+		errDown:                    nothing,
+		context.DeadlineExceeded:   failure,
+		future.ErrTimeout:          nothing,
+		timeouts.ErrClientDeadline: nothing,
+		timedOutCall:               nothing,
 		&url.Error{Err: context.DeadlineExceeded}:   nothing,
 		&net.OpError{Err: context.DeadlineExceeded}: nothing,
 	} {

@@ -49,7 +49,7 @@ func mdcLine(variant string, n, perRequest, loggers int, parent func(*testing.B)
 	same := func(h slog.Handler) slog.Handler { return h }
 	c := Case{
 		Name: "mdc/line" + variant, Varied: variant != "",
-		What: fmt.Sprintf("Log a JSON line with %d fields, from a context that logs often (the varied rows have short requests).", n),
+		What: fmt.Sprintf("Log a JSON line in a request that adds %d fields and logs %d lines.", n, perRequest),
 		Ours: run(mdc.NewHandler, func(ctx context.Context, l *slog.Logger) (context.Context, *slog.Logger, []slog.Attr) {
 			return mdc.With(ctx, args...), l, nil
 		}),
@@ -57,11 +57,10 @@ func mdcLine(variant string, n, perRequest, loggers int, parent func(*testing.B)
 			return ctx, l, attrs
 		})}},
 	}
-	if c.Varied {
-		c.Peers = append(c.Peers, Peer{"Logger.With", run(same, func(ctx context.Context, l *slog.Logger) (context.Context, *slog.Logger, []slog.Attr) {
-			return ctx, l.With(args...), nil
-		})})
-	} else {
+	c.Peers = append(c.Peers, Peer{"Logger.With", run(same, func(ctx context.Context, l *slog.Logger) (context.Context, *slog.Logger, []slog.Attr) {
+		return ctx, l.With(args...), nil
+	})})
+	if !c.Varied {
 		c.Target = 1
 	}
 	return c
@@ -89,10 +88,9 @@ func (f mdcTransport) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 func init() {
 	const many = 1 << 30
-	add(mdcLine("", 4, many, 1, cancellable),
+	add(mdcLine("", 4, 5, 1, cancellable),
 		mdcLine("/one-request", 4, many, 1, cancellable),
 		mdcLine("/1-per-request", 4, 1, 1, cancellable),
-		mdcLine("/5-per-request", 4, 5, 1, cancellable),
 		mdcLine("/20-per-request", 4, 20, 1, cancellable),
 		mdcLine("/deep", 4, 5, 1, deep),
 		mdcLine("/8-loggers", 4, 5, 8, cancellable),

@@ -23,7 +23,7 @@ func drawn(n int) (scenarios []scenario) {
 		s.name = fmt.Sprintf("drawn %d: W=%d, %v, sigma %.1f, ", i, p.workers, p.service.mean.Round(ms), sigma)
 		if i%2 == 0 {
 			load := between(0.3, 0.8)
-			p.rate, s.want = load*p.capacity(), target{goodput: 99, critical: 99}
+			p.rate, s.want = load*p.capacity(), Target{Goodput: 99, Critical: 99}
 			s.name += fmt.Sprintf("%.0f%% load", 100*load)
 			s.phases = []phase{p, p}
 		} else {

@@ -18,10 +18,8 @@ type Row struct {
 	// Extra marks a scenario outside the main table.
 	Extra bool
 
-	// The least goodput and critical success that asynckit must reach, in percent,
-	// and its highest median latency. Zero is no target.
-	TargetGoodput, TargetCritical float64
-	TargetP50                     time.Duration
+	// Target is what asynckit must reach.
+	Target Target
 
 	// Results has asynckit first.
 	Results []Result
@@ -39,4 +37,17 @@ type Result struct {
 	Refused float64
 	// P50 is the median latency of the answers that came in time, waits included.
 	P50 time.Duration
+}
+
+// A Target is what a limiter must reach in a scenario. A zero field is no target.
+type Target struct {
+	Goodput, Critical float64       // the least, in percent
+	P50               time.Duration // the median latency must be under this
+	Healthy           bool          // nothing is overloaded, so at most 0.1% may be refused
+}
+
+// Met reports whether got reaches the target. The tests and the report both use it.
+func (want Target) Met(got Result) bool {
+	return got.Goodput >= want.Goodput && got.Critical >= want.Critical &&
+		(want.P50 == 0 || got.P50 < want.P50) && (!want.Healthy || got.Refused <= 0.1)
 }

@@ -14,7 +14,7 @@ const (
 // A scenario is a load and a backend. Arrivals are Poisson, and a tenth are critical.
 type scenario struct {
 	name   string
-	want   target
+	want   Target
 	phases []phase
 
 	timeout time.Duration // when clients give up; 0: after a second
@@ -48,16 +48,10 @@ func steady(lasts time.Duration, rate float64, workers int, s service) phase {
 	return phase{lasts: lasts, rate: rate, workers: workers, service: s}
 }
 
-type target struct {
-	goodput, critical float64
-	p50               time.Duration
-	healthy           bool // the backend has room, so at most 0.1% may be refused
-}
-
 var (
-	healthy   = target{goodput: 99.9, critical: 99.9, healthy: true}
-	coldStart = target{goodput: 96, critical: 99} // healthy, but far above the first limit
-	survives  = target{goodput: 90, critical: 90}
+	healthy   = Target{Goodput: 99.9, Critical: 99.9, Healthy: true}
+	coldStart = Target{Goodput: 96, Critical: 99} // healthy, but far above the first limit
+	survives  = Target{Goodput: 90, Critical: 90}
 
 	typical = usual(20 * ms)
 	mixed   = mix(usual(5*ms), usual(300*ms), 0.1)
@@ -65,12 +59,12 @@ var (
 
 var mainScenarios = []scenario{
 	{name: "70% load, W=10", want: healthy, phases: []phase{steady(minute, 350, 10, typical)}},
-	{name: "2x load, W=10", want: target{goodput: 98, critical: 99, p50: 55 * ms}, phases: []phase{steady(minute, 1000, 10, typical)}},
-	{name: "10x load from cold, W=10", want: target{goodput: 98, critical: 95, p50: 55 * ms}, phases: []phase{steady(minute, 5000, 10, typical)}},
-	{name: "1600/s, W 40, then 8, then 40", want: target{goodput: 98, critical: 99}, phases: []phase{
+	{name: "2x load, W=10", want: Target{Goodput: 98, Critical: 99, P50: 55 * ms}, phases: []phase{steady(minute, 1000, 10, typical)}},
+	{name: "10x load from cold, W=10", want: Target{Goodput: 98, Critical: 95, P50: 55 * ms}, phases: []phase{steady(minute, 5000, 10, typical)}},
+	{name: "1600/s, W 40, then 8, then 40", want: Target{Goodput: 98, Critical: 99}, phases: []phase{
 		steady(20*second, 1600, 40, typical), steady(20*second, 1600, 8, typical), steady(20*second, 1600, 40, typical),
 	}},
-	{name: "1000/s, W=150, service 20 then 100 ms", want: target{goodput: 98, critical: 99}, phases: []phase{
+	{name: "1000/s, W=150, service 20 then 100 ms", want: Target{Goodput: 98, Critical: 99}, phases: []phase{
 		steady(20*second, 1000, 150, typical), steady(40*second, 1000, 150, usual(100*ms)),
 	}},
 	{name: "1600/s from cold, W=400, 200 ms", want: coldStart, phases: []phase{steady(minute, 1600, 400, usual(200*ms))}},
@@ -87,9 +81,9 @@ var extraScenarios = []scenario{
 	{name: "slow: 70% load from cold, W=1000, 1 s, clients wait 15 s", want: coldStart, timeout: 15 * second, phases: []phase{steady(minute, 700, 1000, usual(second))}},
 	{name: "mixed 5 and 300 ms at 2x, W=20", want: survives, phases: []phase{steady(minute, 1160, 20, mixed)}},
 	{name: "heavy tail (sigma 1.5) at 2x, W=20", want: survives, phases: []phase{steady(minute, 2000, 20, logNormal(20*ms, 1.5))}},
-	{name: "heavy tail (sigma 1.5) at 70%, W=50", want: target{goodput: 99.5, critical: 99.5, healthy: true}, phases: []phase{steady(30*second, 1750, 50, logNormal(20*ms, 1.5))}},
+	{name: "heavy tail (sigma 1.5) at 70%, W=50", want: Target{Goodput: 99.5, Critical: 99.5, Healthy: true}, phases: []phase{steady(30*second, 1750, 50, logNormal(20*ms, 1.5))}},
 	{name: "backend slows with its queue, 2x, W=20", want: survives, drag: 0.25, phases: []phase{steady(30*second, 2000, 20, typical)}},
-	{name: "1600/s, 200 ms, W 400 then 40", want: target{goodput: 90, critical: 85}, phases: []phase{
+	{name: "1600/s, 200 ms, W 400 then 40", want: Target{Goodput: 90, Critical: 85}, phases: []phase{
 		steady(20*second, 1600, 400, usual(200*ms)), steady(40*second, 1600, 40, usual(200*ms)),
 	}},
 	{name: "load 50%, 5x, 50%, W=10", want: survives, phases: []phase{

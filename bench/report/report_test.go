@@ -48,8 +48,8 @@ func TestDocsAreRewrittenInPlace(t *testing.T) {
 	rows := []row{{cases.Case{Name: "job", Target: 2}, score{"asynckit", 1500, 1}, []score{{"peer", 6000, 2}}}}
 	results := []overload.Result{{Limiter: "asynckit", Goodput: 91, Critical: 80}}
 	scenarios := []overload.Row{
-		{Scenario: "usual", TargetGoodput: 90, TargetCritical: 99, Results: results},
-		{Scenario: "odd", Extra: true, TargetGoodput: 90, Results: results},
+		{Scenario: "usual", Target: overload.Target{Goodput: 90, Critical: 99}, Results: results},
+		{Scenario: "odd", Extra: true, Target: overload.Target{Goodput: 90}, Results: results},
 	}
 	dir := t.TempDir()
 	path := filepath.Join(dir, "benchmarks.md")
@@ -69,4 +69,9 @@ func TestDocsAreRewrittenInPlace(t *testing.T) {
 
 	require.NoError(t, os.WriteFile(path, nil, 0o644))
 	assert.ErrorContains(t, writeDocs(dir, rows, scenarios), "no markers")
+}
+
+func TestRefusalsMissAHealthyTarget(t *testing.T) {
+	row := overload.Row{Target: overload.Target{Goodput: 99, Healthy: true}, Results: []overload.Result{{Goodput: 99.5, Refused: 0.5}}}
+	assert.Contains(t, overloadTable([]overload.Row{row}).markdown(), "MISSED")
 }

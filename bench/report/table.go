@@ -101,15 +101,17 @@ func overloadTable(rows []overload.Row) table {
 			line = append(line, fmt.Sprintf("%.1f / %.1f", r.Goodput, r.Critical))
 		}
 		ours := row.Results[0]
-		target := fmt.Sprintf("%g", row.TargetGoodput)
-		if row.TargetCritical > 0 {
-			target += fmt.Sprintf(" / %g", row.TargetCritical)
+		target := fmt.Sprintf("%g", row.Target.Goodput)
+		if row.Target.Critical > 0 {
+			target += fmt.Sprintf(" / %g", row.Target.Critical)
 		}
-		if row.TargetP50 > 0 {
-			target += fmt.Sprintf(", p50 under %v", row.TargetP50)
+		if row.Target.P50 > 0 {
+			target += fmt.Sprintf(", p50 under %v", row.Target.P50)
 		}
-		met := ours.Goodput >= row.TargetGoodput && ours.Critical >= row.TargetCritical && (row.TargetP50 == 0 || ours.P50 < row.TargetP50)
-		t = append(t, append(line, quantity(float64(ours.P50), ""), fmt.Sprintf("%.1f%%", ours.Refused), target+" "+verdict(met)))
+		if row.Target.Healthy {
+			target += ", at most 0.1% refused"
+		}
+		t = append(t, append(line, quantity(float64(ours.P50), ""), fmt.Sprintf("%.1f%%", ours.Refused), target+" "+verdict(row.Target.Met(ours))))
 	}
 	return t
 }

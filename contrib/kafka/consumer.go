@@ -19,13 +19,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/asynckit/asynckit/internal/diag"
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/keyed"
 )
 
 // A PanicError reports a handler or dead letter that panicked or called
-// [runtime.Goexit]. Its fields are Value, what was passed to panic, and Stack.
+// [runtime.Goexit].
 type PanicError = fault.PanicError
 
 // A Consumer is one member of a consumer group.
@@ -172,7 +171,7 @@ func (c *Consumer) failLocked(err error) {
 // spawn starts a goroutine that Run waits for.
 func (c *Consumer) spawn(fn func()) {
 	c.goroutines.Go(func() {
-		pprof.SetGoroutineLabels(diag.Labels("kafka", c.cfg.Name))
+		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("asynckit.kind", "kafka", "asynckit.name", c.cfg.Name)))
 		fn()
 	})
 }

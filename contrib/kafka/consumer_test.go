@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/asynckit/asynckit/contrib/kafka"
-	"github.com/asynckit/asynckit/internal/diag"
+	"github.com/asynckit/asynckit/internal/syncutil"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -119,7 +119,7 @@ func TestStopFinishesTheRunningRecordAndCommits(t *testing.T) {
 		return ctx.Err()
 	})
 	assert.Equal(t, "acme", (<-began).Value(tenant{}))
-	assert.Contains(t, diag.Dump(), `"asynckit.kind":"kafka", "asynckit.name":"labelled"`)
+	assert.Contains(t, syncutil.Dump(), `"asynckit.kind":"kafka", "asynckit.name":"labelled"`)
 	m.cancel()
 	close(finish)
 	require.NoError(t, m.wait())

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/deadline/retry"
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 var (
@@ -133,7 +133,7 @@ func (c *Consumer) release(ps []*partition) error {
 // replayLocked says why the partition's commit is not where a drain puts it.
 func (p *partition) replayLocked() error {
 	position, ok := p.offsets.Position()
-	unfinished := p.running.Len() > 0 || position <= min(p.started, p.limit)
+	unfinished := len(p.running) > 0 || position <= min(p.started, p.limit)
 	switch {
 	case !ok || !unfinished && position == p.committed:
 		return nil

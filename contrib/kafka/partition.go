@@ -9,8 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/asynckit/asynckit/internal/list"
-	"github.com/asynckit/asynckit/internal/mono"
 	"github.com/asynckit/asynckit/keyed"
 )
 
@@ -62,7 +60,7 @@ type partition struct {
 	feeding        bool
 	records, bytes int // fetched and not finished
 	paused         bool
-	running        list.List[*task]
+	running        map[*task]struct{}
 	offsets        *keyed.Offsets
 	epochs         []kgo.EpochOffset // where each leader epoch begins, from the position on
 	started        int64             // the highest offset given to the handler
@@ -74,7 +72,7 @@ type partition struct {
 // A batch is what is left of one fetch.
 type batch struct {
 	records []*kgo.Record
-	fetched time.Duration
+	fetched time.Time
 }
 
 func (c *Consumer) newPartition(cl client, id topicPartition) *partition {
@@ -110,7 +108,7 @@ func (c *Consumer) fetched(id topicPartition, records []*kgo.Record, highWaterma
 	if len(records) == 0 || p == nil {
 		return
 	}
-	p.backlog = append(p.backlog, batch{records, mono.Now()})
+	p.backlog = append(p.backlog, batch{records, time.Now()})
 	p.records += len(records)
 	p.bytes += bytes
 	p.end = highWatermark
@@ -212,7 +210,7 @@ func (p *partition) finishLocked(offset int64, size int) {
 func (p *partition) drainLocked(limit int64) {
 	p.limit = min(p.limit, limit)
 	p.endIntake()
-	if position, ok := p.offsets.Position(); p.running.Len() == 0 && (!ok || position > p.limit) {
+	if position, ok := p.offsets.Position(); len(p.running) == 0 && (!ok || position > p.limit) {
 		p.endDrain()
 	}
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/asynckit/asynckit/internal/mono"
 )
 
 // Stats is a snapshot of a [Consumer].
@@ -52,13 +50,13 @@ func (c *Consumer) Stats() Stats {
 	lanes := c.lanes.Stats()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, now := c.totals, mono.Now()
+	s, now := c.totals, time.Now()
 	s.Name, s.Running, s.OldestWait = c.cfg.Name, lanes.Running, lanes.OldestWait
 	for _, p := range c.partitions {
-		s.Queued += p.records - p.running.Len()
+		s.Queued += p.records - len(p.running)
 		s.Bytes += p.bytes
 		if len(p.backlog) > 0 {
-			s.OldestWait = max(s.OldestWait, now-p.backlog[0].fetched)
+			s.OldestWait = max(s.OldestWait, now.Sub(p.backlog[0].fetched))
 		}
 		s.Partitions = append(s.Partitions, p.statsLocked(now))
 	}
@@ -68,7 +66,7 @@ func (c *Consumer) Stats() Stats {
 	return s
 }
 
-func (p *partition) statsLocked(now time.Duration) PartitionStats {
+func (p *partition) statsLocked(now time.Time) PartitionStats {
 	s := PartitionStats{Topic: p.topic, Partition: p.number, Paused: p.paused, Records: p.records, Committed: p.committed}
 	position, _ := p.offsets.Position()
 	if p.offsets.Len() == 0 && len(p.backlog) > 0 {
@@ -79,9 +77,9 @@ func (p *partition) statsLocked(now time.Duration) PartitionStats {
 		return s
 	}
 	s.Blocker = &Blocker{Offset: position}
-	for n := p.running.Front(); n != nil; n = n.Next() {
-		if t := n.Value; t.offset == position {
-			s.Blocker = &Blocker{Offset: position, Key: string(t.key), Running: now - t.began, Failures: t.failures}
+	for t := range p.running {
+		if t.offset == position {
+			s.Blocker = &Blocker{Offset: position, Key: string(t.key), Running: now.Sub(t.began), Failures: t.failures}
 		}
 	}
 	return s

@@ -10,9 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/asynckit/asynckit/deadline/retry"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // A task is one record in its lane.
@@ -26,8 +24,7 @@ type task struct {
 	size   int
 
 	// Guarded by c.mu.
-	node     list.Node[*task] // in p.running
-	began    time.Duration
+	began    time.Time
 	failures int
 }
 
@@ -103,15 +100,18 @@ func (t *task) countFailure() {
 
 // begin reports whether the record may start, and if so notes that it has.
 func (t *task) begin() bool {
-	p, now := t.p, mono.Now()
+	p, now := t.p, time.Now()
 	p.c.mu.Lock()
 	defer p.c.mu.Unlock()
 	if t.offset > p.limit || p.work.Err() != nil {
 		return false
 	}
 	p.started = max(p.started, t.offset)
-	t.began, t.node.Value = now, t
-	p.running.PushBack(&t.node)
+	t.began = now
+	if p.running == nil {
+		p.running = map[*task]struct{}{}
+	}
+	p.running[t] = struct{}{}
 	return true
 }
 
@@ -123,7 +123,7 @@ func (t *task) end(err error, total *uint64) {
 	if p.work.Err() != nil {
 		return // a straggler: the record is the next owner's
 	}
-	p.running.Remove(&t.node)
+	delete(p.running, t)
 	if err != nil {
 		// The commit cannot pass this record, so whatever started above it would
 		// be repeated. That limit also keeps back the key's later records.

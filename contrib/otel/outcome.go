@@ -9,11 +9,10 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/future/asynchttp"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/late"
 )
 
 // Future calls start, and returns a future with the result of the one that start
@@ -122,10 +121,10 @@ func (op *operation) countLate(ctx context.Context) { op.late.Add(ctx, 1, op.wit
 
 // listen returns a context under which dropped results are counted.
 func (op *operation) listen(ctx context.Context) context.Context {
-	return late.With(ctx, func(err error) {
+	return fault.OnLate(ctx, func(err error) {
 		if outcome := outcomeOf(err); outcome != asynchttp.TimedOut && outcome != asynchttp.Canceled {
 			op.countLate(ctx)
 		}
-		late.Report(ctx, err) // the request or the future around this one listens too
+		fault.ReportLate(ctx, err) // the request or the future around this one listens too
 	})
 }

@@ -13,16 +13,15 @@ import (
 
 	"github.com/asynckit/asynckit/bulkhead"
 	otelasync "github.com/asynckit/asynckit/contrib/otel"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/late"
 	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/keyed"
 	"github.com/asynckit/asynckit/shutdown"
 )
 
-var errRefused = fault.Refuse("db", bulkhead.ErrFull, 0)
+var errRefused = &fault.RefusedError{Name: "db", Reason: bulkhead.ErrFull}
 
 // watch counts f under the name "quote".
 func watch(r *rig, f *future.Future[int]) *future.Future[int] {
@@ -253,7 +252,7 @@ func TestADroppedResultCountsAtEachLevel(t *testing.T) {
 	otelasync.Future(background, r.tel, "outer", func(ctx context.Context) *future.Future[int] {
 		g := otelasync.Guard[int](ctx, r.tel, "inner", nil)
 		for _, err := range []error{nil, errBoom, errRefused, context.Canceled, future.ErrTimeout} {
-			late.Report(g.Context(), err)
+			fault.ReportLate(g.Context(), err)
 		}
 		return future.Completed(1)
 	})

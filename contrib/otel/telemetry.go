@@ -20,8 +20,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future/asynchttp"
-	"github.com/asynckit/asynckit/internal/fault"
 )
 
 const (

@@ -17,10 +17,8 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future/job"
-	"github.com/asynckit/asynckit/internal/diag"
-	"github.com/asynckit/asynckit/internal/drain"
-	"github.com/asynckit/asynckit/internal/fault"
 )
 
 // JobsConfig configures [Jobs]. Its zero value is ready to use. Give every
@@ -81,7 +79,8 @@ type Jobs struct {
 	runners map[string]job.Runner
 	stats   job.Stats
 	closed  bool
-	closers drain.Waiters
+	closers int           // calls of Close that wait
+	idle    chan struct{} // closed, and forgotten, when no job runs
 }
 
 var _ job.Backend = (*Jobs)(nil)
@@ -179,7 +178,7 @@ func (b *Jobs) Register(kind string, run job.Runner) {
 
 // keepUp does the periodic work until ctx ends, then shuts River down.
 func (b *Jobs) keepUp(ctx context.Context) {
-	pprof.SetGoroutineLabels(diag.Labels("job", b.cfg.Name))
+	pprof.SetGoroutineLabels(b.labels())
 	defer close(b.stopped)
 	defer b.own.Close()
 	defer b.river.Stop(context.Background()) //nolint:errcheck // fails only if its context ends
@@ -233,10 +232,7 @@ func (b *Jobs) Close(ctx context.Context) error {
 	b.mu.Unlock()
 	b.stop()
 
-	last, err := b.closers.Wait(ctx, &b.mu, "postgres", func() int { return b.stats.Running })
-	if last {
-		b.abandon(fault.Canceled("postgres: the backend was closed"))
-	}
+	err := b.drain(ctx)
 	if err == nil {
 		// Every outcome is stored, so nothing is lost if ctx cuts this short.
 		select {
@@ -245,6 +241,37 @@ func (b *Jobs) Close(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// drain waits until no job runs. The last call to give up cancels the jobs.
+func (b *Jobs) drain(ctx context.Context) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closers++
+	for b.stats.Running > 0 && ctx.Err() == nil {
+		if b.idle == nil {
+			b.idle = make(chan struct{})
+		}
+		idle := b.idle
+		b.mu.Unlock()
+		select {
+		case <-idle:
+		case <-ctx.Done():
+		}
+		b.mu.Lock()
+	}
+	b.closers--
+	if b.stats.Running == 0 {
+		return nil
+	}
+	if b.closers == 0 {
+		b.abandon(fault.Canceled("postgres: the backend was closed"))
+	}
+	err := fault.ContextErr(ctx)
+	if !errors.Is(err, ctx.Err()) {
+		err = fmt.Errorf("%w: %w", ctx.Err(), err)
+	}
+	return fmt.Errorf("postgres: close gave up with %d unfinished: %w", b.stats.Running, err)
 }
 
 // Stats returns a snapshot without asking the database. Queued, Stored and
@@ -261,4 +288,9 @@ func (b *Jobs) count(total *uint64, n int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	*total += uint64(n)
+}
+
+// labels returns the pprof labels of the backend's goroutines.
+func (b *Jobs) labels() context.Context {
+	return pprof.WithLabels(context.Background(), pprof.Labels("asynckit.kind", "job", "asynckit.name", b.cfg.Name))
 }

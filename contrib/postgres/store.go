@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/fault/problem"
 	"github.com/asynckit/asynckit/future/job"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/problem"
 )
 
 // Pieces of SQL on asynckit.job. Every time is the database's.
@@ -109,7 +109,7 @@ func (b *Jobs) insert(ctx context.Context, s job.Submission) (rec job.Record, er
 		return rec, fmt.Errorf("postgres: kind %q is not registered", s.Kind)
 	}
 	if closed {
-		return rec, fault.Refuse(b.cfg.Name, job.ErrClosed, 0)
+		return rec, &fault.RefusedError{Name: b.cfg.Name, Reason: job.ErrClosed}
 	}
 	var params [][]byte
 	for name, value := range s.Params {
@@ -137,7 +137,7 @@ func (b *Jobs) insert(ctx context.Context, s job.Submission) (rec job.Record, er
 			ON CONFLICT (kind) DO UPDATE SET stored = c.stored + 1 WHERE c.stored < $3`,
 			s.Kind, b.cfg.MaxQueue, b.cfg.MaxJobs)
 		if err == nil && counted.RowsAffected() == 0 {
-			err = fault.Refuse(b.cfg.Name, job.ErrFull, 0)
+			err = &fault.RefusedError{Name: b.cfg.Name, Reason: job.ErrFull}
 		}
 		return err
 	})

@@ -13,9 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future/job"
-	"github.com/asynckit/asynckit/internal/diag"
-	"github.com/asynckit/asynckit/internal/fault"
 )
 
 const (
@@ -69,7 +68,10 @@ func (w *worker) Work(ctx context.Context, j *river.Job[runArgs]) error {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.stats.Running--; b.stats.Running == 0 {
-			b.closers.WakeLocked()
+			if b.idle != nil {
+				close(b.idle)
+				b.idle = nil
+			}
 		}
 	}()
 
@@ -139,7 +141,7 @@ func (r *run) watch(runner job.Runner, task job.Task, hint <-chan struct{}) {
 	returned := make(chan struct{})
 	go func() {
 		defer close(returned) // after a Goexit too
-		pprof.SetGoroutineLabels(diag.Labels("job", r.b.cfg.Name))
+		pprof.SetGoroutineLabels(r.b.labels())
 		runner(ctx, task)
 	}()
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
 	"github.com/asynckit/asynckit/future/job"
-	"github.com/asynckit/asynckit/internal/diag"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 func TestOnlyALapsedLeaseLetsRiverRescue(t *testing.T) {
@@ -46,7 +46,7 @@ func TestACancellationDoesNotWaitForAHeartbeat(t *testing.T) {
 	r := &run{b: &Jobs{cfg: JobsConfig{Name: "reports", RescueAfter: time.Hour}, own: pool, tick: time.Hour, work: t.Context()}}
 	hint := make(chan struct{})
 	r.watch(func(ctx context.Context, _ job.Task) {
-		assert.Contains(t, diag.Dump(), `"asynckit.name":"reports"`)
+		assert.Contains(t, syncutil.Dump(), `"asynckit.name":"reports"`)
 		close(hint)
 		<-ctx.Done()
 	}, job.Task{}, hint)

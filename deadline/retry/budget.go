@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 const (
@@ -71,7 +71,7 @@ func NewBudget(cfg BudgetConfig) *Budget {
 func (b *Budget) Stats() Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	available := int(b.balanceLocked(b.debt.Load(), mono.Now()) / token)
+	available := int(b.balanceLocked(b.debt.Load(), syncutil.Now()) / token)
 	return Stats{Name: b.cfg.Name, Available: available, Retries: b.retries, Rejected: b.rejected}
 }
 
@@ -104,7 +104,7 @@ func (b *Budget) spend() bool {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := mono.Now()
+	now := syncutil.Now()
 	for {
 		debt := b.debt.Load()
 		balance := b.balanceLocked(debt, now)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // ErrExhausted reports that a call failed and its attempts, or its [Budget], are used up.
@@ -18,8 +18,6 @@ var (
 )
 
 // A PanicError reports that a function panicked or called [runtime.Goexit].
-// Its field Value is what was passed to panic, and Stack is the goroutine's
-// stack at that moment.
 type PanicError = fault.PanicError
 
 // Permanent marks err as not worth retrying, by this layer or any above it.
@@ -65,8 +63,10 @@ func (e *stopError) Error() string {
 	return fmt.Sprintf("%v after attempt %d: %v", e.why, e.attempts, e.last)
 }
 
-func (e *stopError) Unwrap() []error      { return []error{e.why, e.last} }
-func (e *stopError) Is(target error) bool { return target == fault.ErrOutcome }
+func (e *stopError) Unwrap() []error { return []error{e.why, e.last} }
+
+// CallResult marks the error for [timeouts.IsCallResult].
+func (e *stopError) CallResult() {}
 
 func giveUp(why error, attempts int, last error) error {
 	return Permanent(&stopError{why, last, attempts})

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // A HedgePolicy says when [Hedge] starts more attempts at a T. It holds no

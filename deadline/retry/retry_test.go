@@ -17,7 +17,7 @@ import (
 
 	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/deadline/retry"
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -31,7 +31,9 @@ type task = func(context.Context) (int, error)
 
 func one(context.Context) (int, error) { return 1, nil }
 
-func busy(d time.Duration) error { return fmt.Errorf("call: %w", fault.Refuse("", errDown, d)) }
+func busy(d time.Duration) error {
+	return fmt.Errorf("call: %w", &fault.RefusedError{Name: "", Reason: errDown, Delay: d})
+}
 
 // A reply is how one attempt ends. It ignores its context.
 type reply struct {

@@ -21,29 +21,22 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/admission"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/fault/problem"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/problem"
 )
 
 // A Problem is an error that is safe to show to a client. Return one, or wrap
 // one, to choose the response:
 //
 //	var errNoAccount = &asynchttp.Problem{Status: 404, Code: "no_account", Detail: "There is no such account."}
-//
-// Its fields are Status (400 to 599, else 500), Title (by default the status's
-// text), Detail, Type (a URI), Code (a stable word for programs to switch on),
-// and RetryAfter, a duration that is sent as that header. In JSON the others have
-// their names in lower case.
 type Problem = problem.Problem
 
-// A RefusedError is any refusal, and is answered with 503. Its fields are Name,
-// the refuser's; Reason, the error that it matches; and Delay, for Retry-After.
+// A RefusedError is any refusal, and is answered with 503.
 type RefusedError = fault.RefusedError
 
-// A PanicError reports that the work panicked or called [runtime.Goexit]. Its
-// fields are Value (any), what was passed to panic, and Stack ([]byte).
+// A PanicError reports that the work panicked or called [runtime.Goexit].
 type PanicError = fault.PanicError
 
 // Config configures a handler. The zero value is ready to use. A route that

@@ -21,10 +21,10 @@ import (
 
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/future/asynchttp"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/mdc"
 )
@@ -102,7 +102,7 @@ const internal = `{"title":"Internal Server Error","status":500,"code":"internal
 
 func TestErrors(t *testing.T) {
 	const timeout = `{"title":"Gateway Timeout","status":504,"code":"timeout"}`
-	refusal := fault.Refuse("db", bulkhead.ErrFull, 2500*time.Millisecond)
+	refusal := &fault.RefusedError{Name: "db", Reason: bulkhead.ErrFull, Delay: 2500 * time.Millisecond}
 	for name, tt := range map[string]struct {
 		fn         work
 		body       string
@@ -117,7 +117,7 @@ func TestErrors(t *testing.T) {
 		"inner timeout":       {returns(1, future.ErrTimeout), timeout, "", asynchttp.TimedOut, 0},
 		"timeout and refusal": {returns(1, errors.Join(refusal, future.ErrTimeout)), timeout, "", asynchttp.TimedOut, 0},
 		"refusal":             {returns(1, refusal), `{"title":"Service Unavailable","status":503,"code":"unavailable"}`, "3", asynchttp.Refused, 0},
-		"rate":                {returns(1, fault.Refuse("", fault.ErrRateLimited, 0)), `{"title":"Too Many Requests","status":429,"code":"rate_limited"}`, "1", asynchttp.Refused, 0},
+		"rate":                {returns(1, &fault.RefusedError{Name: "", Reason: fault.ErrRateLimited}), `{"title":"Too Many Requests","status":429,"code":"rate_limited"}`, "1", asynchttp.Refused, 0},
 		"panic":               {func(*http.Request) (any, error) { panic(errNotFound) }, internal, "", asynchttp.Failed, 1},
 		"Goexit":              {func(*http.Request) (any, error) { runtime.Goexit(); return 1, nil }, internal, "", asynchttp.Failed, 1},
 		"unencodable":         {returns(asynchttp.Response{Header: http.Header{"Retry-After": {"9"}}, Body: math.NaN()}, nil), internal, "", asynchttp.Failed, 1},

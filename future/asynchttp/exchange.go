@@ -3,15 +3,16 @@ package asynchttp
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/asynckit/asynckit/admission"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 var errTimeout = fault.Timeout("asynchttp: the request timed out")
@@ -46,7 +47,7 @@ type exchange[T any] struct {
 }
 
 func (h *handler[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x := &exchange[T]{handler: h, w: w, r: r, ctx: r.Context(), began: mono.Now()}
+	x := &exchange[T]{handler: h, w: w, r: r, ctx: r.Context(), began: syncutil.Now()}
 	x.body.src = r.Body
 	x.holders.Store(1)
 
@@ -70,7 +71,7 @@ func (x *exchange[T]) run() {
 
 	v, err := x.await(ctx, timed)
 	if x.Observer.End != nil {
-		decided := mono.Now() - x.began
+		decided := syncutil.Now() - x.began
 		x.event.Suspend = decided
 		if s := x.suspended.Load(); s > 0 {
 			x.event.Suspend = min(decided, time.Duration(s-1))
@@ -118,7 +119,7 @@ func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
 	if x.movable {
 		x.guard = guard.New[T](ctx, nil)
 		if x.Timeout > 0 {
-			x.guard.SetTimeout(x.Timeout - (mono.Now() - x.began))
+			x.guard.SetTimeout(x.Timeout - (syncutil.Now() - x.began))
 		}
 		x.work = x.r.WithContext(x.guard.Context())
 	} else {
@@ -153,7 +154,7 @@ func (x *exchange[T]) hasBody() bool { return x.r.Body != nil && x.r.Body != htt
 
 func (x *exchange[T]) suspend() {
 	if x.Observer.End != nil {
-		x.suspended.Store(int64(mono.Now()-x.began) + 1)
+		x.suspended.Store(int64(syncutil.Now()-x.began) + 1)
 	}
 }
 
@@ -167,7 +168,7 @@ func (x *exchange[T]) call() {
 		}
 		if !completed {
 			var zero T
-			x.settle(zero, fault.Recovered(ctx, "asynchttp: "+x.r.Pattern, recover()))
+			x.settle(zero, fault.Recovered(ctx, slog.Default(), "asynchttp: "+x.r.Pattern, recover()))
 		}
 	}()
 	x.start(x, x.work)

@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/mono"
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/fault/problem"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 var errInterrupted = errors.New("asynchttp: the request's goroutine was interrupted")
@@ -127,6 +127,6 @@ func (x *exchange[T]) clientLeft() bool {
 
 func (x *exchange[T]) observe() {
 	e := x.event
-	e.Method, e.Route, e.Total = x.r.Method, x.r.Pattern, mono.Now()-x.began
+	e.Method, e.Route, e.Total = x.r.Method, x.r.Pattern, syncutil.Now()-x.began
 	fault.Contain(x.ctx, "asynchttp: Observer.End", func() { x.Observer.End(x.ctx, e) })
 }

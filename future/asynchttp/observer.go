@@ -8,8 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/late"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // An Observer is told about requests. Any of its functions may be nil. They run
@@ -89,7 +88,7 @@ func (o *Observer) start(r *http.Request) context.Context {
 // holds reaches Late.
 func (o *Observer) listen(ctx context.Context, route string, ended func() bool) context.Context {
 	var told atomic.Bool
-	return late.With(ctx, func(err error) {
+	return fault.OnLate(ctx, func(err error) {
 		if ended() && !fault.IsTimeout(err) && !errors.Is(err, context.Canceled) && !told.Swap(true) {
 			fault.Contain(ctx, "asynchttp: Observer.Late", func() { o.Late(ctx, route, err) })
 		}

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // The errors of a [Backend]. ErrFull and ErrClosed come inside a [*RefusedError].
@@ -17,9 +17,8 @@ var (
 	ErrKeyReused = errors.New("job: key reused with another payload")
 )
 
-// A RefusedError reports that a job was not accepted and will not run. Its
-// fields are Name, the refuser's; Reason, the error that it matches; and Delay,
-// which its method RetryAfter returns. A backend of your own refuses like this:
+// A RefusedError reports that a job was not accepted and will not run.
+// A backend of your own refuses like this:
 //
 //	return job.Record{}, &job.RefusedError{Name: "reports", Reason: job.ErrFull}
 type RefusedError = fault.RefusedError

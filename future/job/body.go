@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"unicode/utf8"
 
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault/problem"
 )
 
 const jsonSpace = " \t\r\n"

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/fault/problem"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 var (
@@ -28,7 +28,7 @@ var (
 type entry struct {
 	Submission
 	rec   Record
-	node  list.Node[*entry]
+	node  syncutil.Node[*entry]
 	since time.Time // when it was submitted, or once finished, when it finished
 
 	stop     context.CancelCauseFunc // ends the executor's wait while offered, and the function while running
@@ -61,7 +61,7 @@ func (m *Memory) reserveLocked(e *entry) error {
 		return nil
 	}
 	m.stats.Rejected++
-	return fault.Refuse(m.cfg.Name, reason, after)
+	return &fault.RefusedError{Name: m.cfg.Name, Reason: reason, Delay: after}
 }
 
 // answerLocked ends e's time as an offer, and reports whether it was one.

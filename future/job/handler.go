@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
+	"github.com/asynckit/asynckit/fault"
 )
 
 // Config describes one kind of job, whose request body decodes into an In.

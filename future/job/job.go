@@ -17,13 +17,12 @@ package job
 import (
 	"time"
 
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault/problem"
 )
 
 // A Problem is an error that is safe to show to a client, as RFC 9457 problem
 // details. Return or wrap one to choose what the client sees; the text of any
-// other error is only logged. Its fields are Type, Title, Status (400 to 599),
-// Detail, Code and RetryAfter.
+// other error is only logged.
 type Problem = problem.Problem
 
 // A Job is what a job's function is given.

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/bulkhead"
-	"github.com/asynckit/asynckit/internal/drain"
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/list"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // An Executor runs tasks, as a bulkhead pool or a keyed lane does. If Submit
@@ -56,11 +55,11 @@ type Memory struct {
 	byID    map[string]*entry
 	byKey   map[string]*entry
 	// Each entry is in one of these lists, oldest first.
-	offered, queued, running, finished list.List[*entry]
+	offered, queued, running, finished syncutil.List[*entry]
 	bytes                              int64
 	stats                              Stats // Running, the totals, and in Waiting the duplicates
 	closed, abandoned                  bool
-	closers                            drain.Waiters
+	closers                            syncutil.Closers
 }
 
 var _ Backend = (*Memory)(nil)
@@ -168,7 +167,7 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 		}
 		m.withdrawLocked(e)
 		if m.closed {
-			refused, err = true, fault.Refuse(m.cfg.Name, ErrClosed, 0)
+			refused, err = true, &fault.RefusedError{Name: m.cfg.Name, Reason: ErrClosed}
 		}
 		if refused {
 			m.stats.Rejected++
@@ -176,7 +175,7 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 	}()
 	err = m.cfg.Executor.Submit(ctx, task)
 	if _, refused = errors.AsType[*RefusedError](err); !refused && err != nil && ctx.Err() == nil {
-		refused, err = true, fault.Refuse(m.cfg.Name, err, 0) // from an executor with errors of its own
+		refused, err = true, &fault.RefusedError{Name: m.cfg.Name, Reason: err} // from an executor with errors of its own
 	}
 	accepted = err == nil
 	return rec, err
@@ -237,7 +236,7 @@ func (m *Memory) Close(ctx context.Context) error {
 		m.mu.Lock()
 		m.abandoned = true
 		stops = stopsOf(&m.running)
-		for _, l := range []*list.List[*entry]{&m.running, &m.queued} {
+		for _, l := range []*syncutil.List[*entry]{&m.running, &m.queued} {
 			for l.Len() > 0 {
 				m.finishLocked(l.Front().Value, Failed, nil, interrupted)
 			}
@@ -250,7 +249,7 @@ func (m *Memory) Close(ctx context.Context) error {
 	return err
 }
 
-func stopsOf(l *list.List[*entry]) (stops []context.CancelCauseFunc) {
+func stopsOf(l *syncutil.List[*entry]) (stops []context.CancelCauseFunc) {
 	for n := l.Front(); n != nil; n = n.Next() {
 		stops = append(stops, n.Value.stop)
 	}
@@ -265,7 +264,7 @@ func (m *Memory) Stats() Stats {
 	s := m.stats
 	s.Name, s.Queued, s.Stored = m.cfg.Name, m.queued.Len(), len(m.byID)
 	s.Waiting += m.offered.Len()
-	for _, oldest := range []*list.Node[*entry]{m.offered.Front(), m.queued.Front()} {
+	for _, oldest := range []*syncutil.Node[*entry]{m.offered.Front(), m.queued.Front()} {
 		if oldest != nil {
 			s.OldestWait = max(s.OldestWait, time.Since(oldest.Value.since))
 		}

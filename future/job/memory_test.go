@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/future/job/jobtest"
-	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/keyed"
 	"github.com/asynckit/asynckit/mdc"
@@ -66,7 +66,7 @@ func TestDuplicatesWaitForTheExecutorsAnswer(t *testing.T) {
 
 		problemOf(t, <-gone, http.StatusGatewayTimeout)
 		assert.Equal(t, job.Stats{Name: "m", Waiting: 3, Stored: 1, OldestWait: time.Second}, m.Stats())
-		answers <- fault.Refuse("pool", bulkhead.ErrFull, 7*time.Second)
+		answers <- &fault.RefusedError{Name: "pool", Reason: bulkhead.ErrFull, Delay: 7 * time.Second}
 		w := <-first
 		problemOf(t, w, http.StatusServiceUnavailable)
 		assert.Equal(t, "7", w.Header().Get("Retry-After"))

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future/job"
-	"github.com/asynckit/asynckit/internal/fault"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -77,7 +77,7 @@ func TestModel(t *testing.T) {
 
 func (m *model) Submit(ctx context.Context, task func(context.Context)) error {
 	if m.refuse {
-		return fault.Refuse("", bulkhead.ErrFull, 0)
+		return &fault.RefusedError{Name: "", Reason: bulkhead.ErrFull}
 	}
 	m.task = func() { task(context.WithoutCancel(ctx)) }
 	return nil

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault/problem"
 )
 
 func writeStatus(w http.ResponseWriter, r *http.Request, rec *Record, poll time.Duration) {

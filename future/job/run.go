@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asynckit/asynckit/internal/fault"
-	"github.com/asynckit/asynckit/internal/problem"
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/fault/problem"
 )
 
 var errTimeLimit = fault.Timeout("job: time limit reached")
