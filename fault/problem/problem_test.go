@@ -67,6 +67,6 @@ func TestMapping(t *testing.T) {
 func BenchmarkFrom(b *testing.B) {
 	refusal := &fault.RefusedError{Name: "mail"}
 	for b.Loop() {
-		problem.From(refusal)
+		_ = problem.From(refusal)
 	}
 }
