@@ -16,6 +16,7 @@ import (
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/keyed"
+	"github.com/asynckit/asynckit/telemetry"
 )
 
 // Stats is the snapshot of any primitive that [Observe] knows.
@@ -33,51 +34,108 @@ type Stats interface {
 func Observe[S Stats](t *Telemetry, primitive interface{ Stats() S }) (stop func()) {
 	need(t != nil, "Observe", "t")
 	need(primitive != nil, "Observe", "primitive")
-	src, _ := read(primitive.Stats())
-	return t.observe(src, func() []reading {
-		_, readings := read(primitive.Stats())
-		return readings
-	}, nameKey.String(src.name))
+	return t.observe(func() []telemetry.Snapshot { return read(primitive.Stats()) }, true)
+}
+
+// ObserveSource is [Observe] for something that names its own metrics, such as a
+// Kafka consumer or a PostgreSQL lease. Their modules stay out of your build
+// unless you use them, which is why Observe cannot know their types.
+func ObserveSource(t *Telemetry, source telemetry.Source) (stop func()) {
+	need(t != nil, "ObserveSource", "t")
+	need(source != nil, "ObserveSource", "source")
+	return t.observe(func() []telemetry.Snapshot { return []telemetry.Snapshot{source.Metrics()} }, true)
 }
 
 // ObserveAbandoned is [Observe] for [deadline.Abandoned], which counts for the
 // whole process and so has no name.
 func ObserveAbandoned(t *Telemetry) (stop func()) {
 	need(t != nil, "ObserveAbandoned", "t")
-	return t.observe(source{kind: "deadline"}, func() []reading {
+	return t.observe(func() []telemetry.Snapshot {
 		total, running := deadline.Abandoned()
-		return []reading{
+		return snapshot("deadline", "",
 			count("abandoned", "{call}", "Functions overtaken by a timeout.", total),
-			level("lingering", "{call}", "Functions that still run although nobody waits for them.", running),
-		}
-	})
+			level("lingering", "{call}", "Functions that still run although nobody waits for them.", running))
+	}, false)
 }
 
-// A source is something observed. Its kind is the namespace of its metrics.
-type source struct{ kind, name string }
+// An identity tells one observed thing from another.
+type identity struct{ kind, name string }
 
-// observe reports what collect returns, which is always the same figures in the
-// same order.
-func (t *Telemetry) observe(src source, collect func() []reading, kvs ...attribute.KeyValue) (stop func()) {
-	if _, taken := t.observed.LoadOrStore(src, struct{}{}); taken {
-		panic(fmt.Sprintf("otelasync: %s %q is observed already: each needs a Name of its own", src.kind, src.name))
+// observe reports what collect returns. Its first result decides which
+// instruments there are. With named, each point is labelled with its source's name.
+func (t *Telemetry) observe(collect func() []telemetry.Snapshot, named bool) (stop func()) {
+	first := collect()
+	release := t.claim(first)
+	instruments := map[identity]metric.Float64Observable{}
+	var all []metric.Observable
+	for _, s := range first {
+		for _, m := range s.Metrics {
+			i := handled(t.instrument(s.Kind, m))
+			instruments[identity{s.Kind, m.Name}], all = i, append(all, i)
+		}
 	}
-	var instruments []metric.Observable
-	for _, r := range collect() {
-		instruments = append(instruments, handled(r.instrument(t.meter, src.kind)))
-	}
-	with := labels(kvs...)
 	registration := handled(t.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		for i, r := range collect() {
-			o.ObserveFloat64(instruments[i].(metric.Float64Observable), r.value, with)
+		for _, s := range collect() {
+			for _, m := range s.Metrics {
+				i, known := instruments[identity{s.Kind, m.Name}]
+				if !known {
+					return fmt.Errorf("otelasync: %s %q: the metric %q was not in the first snapshot", s.Kind, s.Name, m.Name)
+				}
+				for _, p := range m.Points {
+					o.ObserveFloat64(i, p.Value, pointLabels(p, s.Name, named))
+				}
+			}
 		}
 		return nil
-	}, instruments...))
+	}, all...))
 
 	return sync.OnceFunc(func() {
 		if err := registration.Unregister(); err != nil {
 			otel.Handle(err)
 		}
-		t.observed.Delete(src)
+		release()
 	})
+}
+
+// claim takes the snapshots' names, all or none, and panics if one is in use.
+func (t *Telemetry) claim(snapshots []telemetry.Snapshot) (release func()) {
+	var claimed []identity
+	release = func() {
+		for _, id := range claimed {
+			t.observed.Delete(id)
+		}
+	}
+	for _, s := range snapshots {
+		id := identity{s.Kind, s.Name}
+		if _, taken := t.observed.LoadOrStore(id, struct{}{}); taken {
+			release()
+			panic(fmt.Sprintf("otelasync: %s %q is observed already: each needs a Name of its own", s.Kind, s.Name))
+		}
+		claimed = append(claimed, id)
+	}
+	return release
+}
+
+// instrument returns m's. A meter gives the same one to all who ask alike.
+func (t *Telemetry) instrument(kind string, m telemetry.Metric) (metric.Float64Observable, error) {
+	name, unit, description := "asynckit."+kind+"."+m.Name, metric.WithUnit(m.Unit), metric.WithDescription(m.Description)
+	switch m.Type {
+	case telemetry.Total:
+		return t.meter.Float64ObservableCounter(name, unit, description)
+	case telemetry.Level:
+		return t.meter.Float64ObservableUpDownCounter(name, unit, description)
+	default:
+		return t.meter.Float64ObservableGauge(name, unit, description)
+	}
+}
+
+func pointLabels(p telemetry.Point, name string, named bool) metric.MeasurementOption {
+	var kvs []attribute.KeyValue
+	if named {
+		kvs = append(kvs, nameKey.String(name))
+	}
+	for key, value := range p.Labels {
+		kvs = append(kvs, attribute.String(key, value))
+	}
+	return labels(kvs...)
 }

@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/asynckit/asynckit/fault"
@@ -39,19 +40,23 @@ type Config struct {
 	// TracerProvider receives the spans of an [Observer]. Nil means that of the
 	// span that the request already has, or else the global one.
 	TracerProvider trace.TracerProvider
+	// Propagator is the format in which [Propagator] carries a trace. Nil means
+	// W3C Trace Context together with the global propagator, if one is set.
+	Propagator propagation.TextMapPropagator
 }
 
 // A Telemetry holds the instruments. Make one with [New] and share it: it is safe
 // for concurrent use, has no goroutine, and needs no closing.
 type Telemetry struct {
 	meter   metric.Meter
-	tracers trace.TracerProvider // may be nil
+	tracers trace.TracerProvider          // may be nil
+	format  propagation.TextMapPropagator // may be nil
 
 	futures, guards, requests    operations
 	requestSuspend, requestWait  metric.Float64Histogram
 	taskWait, taskWork, hookTime metric.Float64Histogram
 
-	observed sync.Map // of source to struct{}
+	observed sync.Map // of identity to struct{}
 }
 
 // New returns a Telemetry. Here and in the rest of the package, an error from a
@@ -60,7 +65,7 @@ func New(cfg Config) *Telemetry {
 	if cfg.MeterProvider == nil {
 		cfg.MeterProvider = otel.GetMeterProvider()
 	}
-	t := &Telemetry{meter: cfg.MeterProvider.Meter(scope), tracers: cfg.TracerProvider}
+	t := &Telemetry{meter: cfg.MeterProvider.Meter(scope), tracers: cfg.TracerProvider, format: cfg.Propagator}
 	t.futures = t.operations("future", "future")
 	t.guards = t.operations("guard", "guard")
 	t.requests = t.operations("http", "request")
