@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
@@ -207,7 +208,50 @@ type Stats struct {
 	Rejected uint64        // refusals, for any reason
 	Waits    uint64        // waits in the queue that have ended, in any way
 	WaitTime time.Duration // the sum of those waits
+
+	Routes []RouteStats // those in recent use, in order of name
 }
+
+// RouteStats is a snapshot of one route of a [Controller].
+type RouteStats struct {
+	Name string
+	// FromPath reports that Name was made from a request's path, which a client
+	// chooses. Such a name must not become a metric label. Other names are patterns,
+	// or come from [WithRoute], or are empty for the requests that have no route.
+	FromPath bool
+
+	InFlight int           // tickets held
+	Latency  time.Duration // how long they have lately been held; 0 until that is known
+	Baseline time.Duration // the latency without congestion; 0 until that is known
+	Rejected uint64        // refusals since the route was last forgotten for being idle
+	Limited  bool          // the route is congested, and held to a limit
+}
+
+// SetLimit changes Config.FixedLimit. With 0 the controller tunes itself again.
+// It panics if n is negative.
+func (c *Controller) SetLimit(n int) {
+	if n < 0 {
+		panic(fmt.Sprintf("admission: SetLimit: n must be at least 0, got %d", n))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limiter.fixed, c.limiter.limit = n > 0, cmp.Or(n, c.limiter.limit)
+	c.dispatchLocked(syncutil.Now())
+}
+
+// AdmitRequest is [Controller.Admit] for an HTTP request.
+func (c *Controller) AdmitRequest(ctx context.Context, _ *http.Request) (*Ticket, error) {
+	return c.Admit(ctx)
+}
+
+// Pause marks the start of a wait for the client, such as a read of its upload.
+func (t *Ticket) Pause() {}
+
+// Resume marks the end of the wait that Pause began.
+func (t *Ticket) Resume() {}
+
+// Detach marks the request as a stream from now on.
+func (t *Ticket) Detach() {}
 
 // Stats returns the controller's present state and its totals.
 func (c *Controller) Stats() Stats {
