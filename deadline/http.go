@@ -35,7 +35,7 @@ func Middleware(limit time.Duration, next http.Handler) http.Handler {
 			return
 		}
 		defer cancel()
-		next.ServeHTTP(w, r.WithContext(ctx))
+		httpx.Serve(ctx, next, w, r, r.Body)
 	})
 }
 

@@ -27,39 +27,64 @@ func Middleware(next http.Handler) http.Handler {
 		panic("mdc: Middleware: next is nil")
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id := requestID(r)
+		ctx := r.Context()
+		id := chooseID(ctx, headerID(r.Header))
 		w.Header()[idHeader] = []string{id}
-		s := extend(r.Context(), 1)
-		s.set(slog.String(idField, id))
-		next.ServeHTTP(w, r.WithContext(s))
+		httpx.Serve(withID(ctx, id), next, w, r, r.Body)
 	})
 }
 
-func requestID(r *http.Request) string {
+// WithRequestID does for other protocols what [Middleware] does for HTTP. It
+// sets the field "request_id" to id, which may come straight from a client. If
+// id is empty or not valid, it keeps the one that ctx has, or makes a random one.
+func WithRequestID(ctx context.Context, id string) context.Context {
+	return withID(ctx, chooseID(ctx, cleanID(id)))
+}
+
+// RequestID returns ctx's field "request_id", which is safe to send as a header.
+// It returns "" if there is none, or if it is not a valid id.
+func RequestID(ctx context.Context) string {
+	if v, ok := Get(ctx, idField); ok {
+		return cleanID(v.Resolve().String())
+	}
+	return ""
+}
+
+func withID(ctx context.Context, id string) context.Context {
+	s := extend(ctx, 1)
+	s.set(slog.String(idField, id))
+	return s
+}
+
+func headerID(h http.Header) string {
 	for _, name := range [...]string{idHeader, "X-Correlation-Id"} {
-		if values := r.Header[name]; len(values) > 0 {
-			if id := strings.Trim(values[0], " \t"); validID(id) {
+		if values := h[name]; len(values) > 0 {
+			if id := cleanID(values[0]); id != "" {
 				return id
 			}
 		}
 	}
-	if id, ok := contextID(r.Context()); ok {
+	return ""
+}
+
+// chooseID returns the incoming id, else the one in ctx, else a new one.
+func chooseID(ctx context.Context, incoming string) string {
+	if incoming != "" {
+		return incoming
+	}
+	if id := RequestID(ctx); id != "" {
 		return id
 	}
 	return rand.Text()
 }
 
-func contextID(ctx context.Context) (string, bool) {
-	v, ok := Get(ctx, idField)
-	if !ok {
-		return "", false
+// cleanID returns id without the blanks around it, or "" if it is not valid.
+func cleanID(id string) string {
+	id = strings.Trim(id, " \t")
+	if len(id) > maxIDLen || strings.ContainsFunc(id, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return ""
 	}
-	id := v.Resolve().String()
-	return id, validID(id)
-}
-
-func validID(id string) bool {
-	return id != "" && len(id) <= maxIDLen && !strings.ContainsFunc(id, func(r rune) bool { return r <= ' ' || r > '~' })
+	return id
 }
 
 // Transport sends the "request_id" field of a request's context as X-Request-Id,
@@ -72,7 +97,7 @@ func Transport(next http.RoundTripper) http.RoundTripper {
 type transport struct{ httpx.Next }
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if id, ok := contextID(r.Context()); ok && len(r.Header[idHeader]) == 0 {
+	if id := RequestID(r.Context()); id != "" && len(r.Header[idHeader]) == 0 {
 		r = httpx.WithHeader(r, idHeader, id)
 	}
 	return t.Next.RoundTrip(r)
