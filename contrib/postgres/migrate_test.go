@@ -33,7 +33,7 @@ func TestMigrateFromManyProcessesAtOnce(t *testing.T) {
 	_, err = postgres.OpenJobs(t.Context(), pool, defaults)
 	assert.ErrorContains(t, err, "call Migrate first")
 	testkit.Race(slices.Repeat([]func(){func() { assert.NoError(t, postgres.Migrate(t.Context(), pool)) }}, 8)...)
-	assert.Equal(t, []int{1}, query[[]int](t, pool, `SELECT array_agg(version) FROM asynckit.schema_version`))
+	assert.Equal(t, []int{1, 2}, query[[]int](t, pool, `SELECT array_agg(version ORDER BY version) FROM asynckit.schema_version`))
 	assert.Zero(t, query[int](t, pool, `SELECT count(*) FROM pg_tables WHERE schemaname = 'public'`))
 
 	exec(t, pool, `DELETE FROM asynckit.river_migration WHERE version = (SELECT max(version) FROM asynckit.river_migration)`)

@@ -24,10 +24,6 @@ const (
 	setFinished   = `finished_at = now(), expires_at = now() + retention, progress = 0, input = NULL, params = NULL`
 )
 
-// readCommitted overrides a stricter default, under which racing submissions
-// would fail each other.
-var readCommitted = pgx.TxOptions{IsoLevel: pgx.ReadCommitted}
-
 // scanRecord reads recordColumns, then any further columns into more.
 func scanRecord(row pgx.Row, more ...any) (rec job.Record, err error) {
 	var created, started, finished, expires *time.Time

@@ -7,6 +7,9 @@
 // when the process dies, however that happens.
 //
 // With neither, a test is skipped, or fails if CI is "true".
+//
+// [NewServer] gives a test a whole server, to stop and start. [PgBouncer] puts a
+// pooler in front of a database.
 package postgrestest
 
 import (
@@ -15,7 +18,6 @@ import (
 	"errors"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -96,9 +98,8 @@ func withDatabase(server, name string) string {
 
 var shared struct {
 	sync.Mutex
-	users int
-	url   string
-	stop  func() error
+	users  int
+	server *process
 }
 
 // throwaway returns the URL of a server that runs at least until t ends.
@@ -107,22 +108,19 @@ func throwaway(t testing.TB) string {
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.users == 0 {
-		var err error
-		shared.url, shared.stop, err = startServer()
-		if ci, _ := strconv.ParseBool(os.Getenv("CI")); !ci && errors.Is(err, errNoServer) {
-			t.Skip(err)
-		}
-		must(t, "starting a server", err)
+		server, err := startServer(nil)
+		mustStart(t, err)
+		shared.server = server
 	}
 	shared.users++
 	t.Cleanup(func() {
 		shared.Lock()
 		defer shared.Unlock()
 		if shared.users--; shared.users == 0 {
-			if err := shared.stop(); err != nil {
+			if err := shared.server.stop(); err != nil {
 				t.Errorf("postgrestest: stopping the server: %v", err)
 			}
 		}
 	})
-	return shared.url
+	return shared.server.url("postgres", "postgres")
 }

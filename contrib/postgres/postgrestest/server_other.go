@@ -2,4 +2,6 @@
 
 package postgrestest
 
-func startServer() (url string, stop func() error, err error) { return "", nil, errNoServer }
+func startServer([]string) (*process, error) { return nil, errNoServer }
+
+func startBouncer(string, string) (*process, error) { return nil, errNoBouncer }

@@ -12,54 +12,97 @@ import (
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
-// supervisor runs a server from the programs in $1, in the directory $2, until
-// its standard input closes. The kernel closes that when the test's process
-// dies, so even a panic, a timeout or SIGKILL leaves nothing behind.
-const supervisor = `
+// The scripts below get a directory of their own in $1. Each prints a line when
+// its program is ready, and runs it until standard input closes. The kernel
+// closes that when the test's process dies, so even a panic, a timeout or
+// SIGKILL leaves nothing behind.
+
+// serverScript runs a server from the programs in $2 with the settings in $3.
+// A line of input, "stop" or "start", is answered once it has been done.
+const serverScript = `
 trap '' PIPE
-if "$1/initdb" -D "$2/data" -U postgres -A trust -E UTF8 --no-locale --no-sync >&2 &&
-	"$1/pg_ctl" start -w -D "$2/data" -l "$2/log" -o "-k $2 -p 5432 -h '' -F -N 300" >&2
+start() { "$2/pg_ctl" start -w -D "$1/data" -l "$1/log" -o "-k $1 -p 5432 -h ''" >&2; }
+if "$2/initdb" -D "$1/data" -U postgres -A trust -E UTF8 --no-locale --no-sync >&2 &&
+	printf 'fsync = off\nmax_connections = 500\n%s\n' "$3" >>"$1/data/postgresql.conf" && start "$@"
 then
 	echo ready
-	read -r _
+	while read -r action; do
+		case $action in
+		stop) "$2/pg_ctl" stop -w -m fast -D "$1/data" >&2 ;;
+		start) start "$@" ;;
+		esac || break
+		last=$action
+		echo done
+	done
 else
-	cat "$2/log" >&2
+	cat "$1/log" >&2
 fi
-"$1/pg_ctl" stop -w -m immediate -D "$2/data" >&2
-status=$?
-rm -rf "$2"
+status=0
+[ "$last" = stop ] || "$2/pg_ctl" stop -w -m immediate -D "$1/data" >&2 || status=$?
+rm -rf "$1"
 exit $status
+`
+
+// bouncerScript runs the PgBouncer in $2 with the configuration in $3, for the
+// user and password in $4.
+const bouncerScript = `
+trap '' PIPE
+printf '%s\nunix_socket_dir = %s\nauth_file = %s/users\n' "$3" "$1" "$1" >"$1/ini"
+printf '%s\n' "$4" >"$1/users"
+"$2" -q "$1/ini" >&2 &
+while kill -0 $! && [ ! -S "$1/.s.PGSQL.5432" ]; do sleep 0.02; done
+kill -0 $! && echo ready && read -r _
+kill -KILL $!
+wait
+rm -rf "$1"
 `
 
 // installs are where packages put the programs that they keep off the PATH.
 var installs = []string{"/usr/lib/postgresql/*/bin/initdb", "/usr/pgsql-*/bin/initdb"}
 
+// bouncers are the names to try for PgBouncer. Debian keeps it off a user's PATH.
+var bouncers = []string{"pgbouncer", "/usr/sbin/pgbouncer"}
+
 func findPrograms() (dir string, err error) {
+	if initdb, err := exec.LookPath("initdb"); err == nil {
+		initdb, err = filepath.EvalSymlinks(initdb)
+		return filepath.Dir(initdb), err
+	}
 	for _, pattern := range installs {
 		if found, _ := filepath.Glob(pattern); len(found) > 0 {
 			return filepath.Dir(found[len(found)-1]), nil
 		}
 	}
-	initdb, err := exec.LookPath("initdb")
-	if err != nil {
-		return "", errNoServer
-	}
-	initdb, err = filepath.EvalSymlinks(initdb)
-	return filepath.Dir(initdb), err
+	return "", errNoServer
 }
 
-func startServer() (url string, stop func() error, err error) {
+func startServer(settings []string) (*process, error) {
 	programs, err := findPrograms()
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
+	return supervise(serverScript, programs, strings.Join(settings, "\n"))
+}
+
+func startBouncer(config, users string) (*process, error) {
+	for _, name := range bouncers {
+		if program, err := exec.LookPath(name); err == nil {
+			return supervise(bouncerScript, program, config, users)
+		}
+	}
+	return nil, errNoBouncer
+}
+
+// supervise runs one of the scripts, and waits until it is ready.
+func supervise(script string, args ...string) (_ *process, err error) {
 	// Not TMPDIR: that may be too long for a socket, or closed to the server's user.
 	dir, err := os.MkdirTemp("/tmp", "postgrestest")
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
 	defer func() {
 		if err != nil {
@@ -68,30 +111,32 @@ func startServer() (url string, stop func() error, err error) {
 	}()
 
 	var log bytes.Buffer
-	cmd := exec.Command("/bin/sh", "-c", supervisor, "postgrestest", programs, dir)
+	cmd := exec.Command("/bin/sh", append([]string{"-c", script, "postgrestest", dir}, args...)...)
 	cmd.Dir, cmd.Stderr = "/", &log
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C"} // none of the user's PG* settings
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}       // so that Ctrl-C spares it
 	if os.Geteuid() == 0 {
 		if cmd.SysProcAttr.Credential, err = giveToNobody(dir); err != nil {
-			return "", nil, fmt.Errorf("PostgreSQL does not run as root: %w", err)
+			return nil, fmt.Errorf("PostgreSQL does not run as root: %w", err)
 		}
 	}
 	stdin, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
-		return "", nil, err
+		return nil, err
 	}
-	stop = func() error {
+	p := &process{dir: dir, input: stdin, output: bufio.NewScanner(stdout)}
+	p.stop = func() error {
 		if err := errors.Join(stdin.Close(), cmd.Wait()); err != nil {
 			return fmt.Errorf("%w\n%s", err, &log)
 		}
 		return nil
 	}
-	if !bufio.NewScanner(stdout).Scan() {
-		return "", nil, fmt.Errorf("the server did not start: %w", stop())
+	if !p.output.Scan() {
+		_ = p.stop() // the log says more than the exit status
+		return nil, fmt.Errorf("the server did not start:\n%s", &log)
 	}
-	return "postgres://postgres@/postgres?port=5432&sslmode=disable&host=" + dir, stop, nil
+	return p, nil
 }
 
 func giveToNobody(dir string) (*syscall.Credential, error) {

@@ -1,0 +1,32 @@
+//go:build unix
+
+package postgrestest
+
+import (
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAServerRestartsBehindAPooler(t *testing.T) {
+	server := NewServer(t, "work_mem = 5MB")
+	pooled := PgBouncer(t, server.URL(), "default_pool_size = 1")
+	require.NoError(t, execute(pooled, `CREATE TABLE kept AS SELECT current_setting('work_mem') AS setting`))
+	server.Stop()
+	assert.Error(t, execute(server.URL(), `SELECT`))
+	server.Start()
+
+	var pids [2]int
+	for i := range pids {
+		conn, err := pgx.Connect(t.Context(), pooled)
+		require.NoError(t, err)
+		defer conn.Close(t.Context())
+		var setting string
+		require.NoError(t, conn.QueryRow(t.Context(), `SELECT setting, pg_backend_pid() FROM kept`).Scan(&setting, &pids[i]))
+		assert.Equal(t, "5MB", setting)
+	}
+	assert.Equal(t, pids[0], pids[1], "two open clients share the one server connection")
+	server.Stop() // a test may end with its server down
+}
