@@ -11,155 +11,116 @@ import (
 	"time"
 )
 
-// firstRequestWait is how long a connection that was accepted just before
-// Intake may take to send its request.
-const firstRequestWait = 250 * time.Millisecond
+const (
+	// requestGrace is how long a client may take to send a request on a connection
+	// that was just accepted or just answered. Closing it sooner would lose that request.
+	requestGrace = 250 * time.Millisecond
+	// hijackGrace is how long a hijacked handler has to say goodbye to its client.
+	hijackGrace = 5 * time.Second
+)
 
 // Serve starts srv on ln now, and drains it in [Intake]: it stops accepting,
-// closes idle and silent connections, and waits for requests in flight. Those
-// left when Intake's time ends are closed. If srv fails, the shutdown starts.
+// closes idle and silent connections, and waits for the handlers to return, also
+// those whose client has left. Connections left when Intake's time ends are
+// closed. If srv fails, the shutdown starts.
 //
-// A nil ln means a listener on srv.Addr, with TLS if srv.TLSConfig has a
-// certificate. Once the shutdown starts, responses ask clients to reconnect, so
-// that they move to another instance during Delay.
+// A nil ln means a listener on srv.Addr. If srv.TLSConfig has a certificate,
+// every connection that is not TLS already gets it. Once the shutdown starts,
+// responses ask clients to reconnect, so that they move to another instance.
 //
-// Serve wraps srv.Handler and srv.ConnState, so set those first. Like
-// [http.Server.Shutdown], it does not wait for hijacked connections.
+// A handler that has hijacked its connection gets 5 s from [Draining], or half
+// of Intake's time if that is less. Then its connection is closed and its
+// context ends, which is not a failure.
+//
+// Serve calls [Coordinator.CatchSignals]. It wraps srv's Handler, ConnState,
+// ConnContext and TLSConfig, so set those first, and serve each srv only once.
 func (c *Coordinator) Serve(name string, srv *http.Server, ln net.Listener) {
 	if srv == nil {
 		panic("shutdown: Serve: srv is nil")
 	}
-	s := &server{srv: srv, served: make(chan struct{}), conns: map[net.Conn]conn{}, changed: make(chan struct{}, 1)}
-	h := &hook{phase: Intake, name: name, stop: s.drain, abandon: func() { _ = srv.Close() }}
-	serve, err := s.listen(ln)
-	if err != nil {
+	c.CatchSignals()
+	s := &server{
+		srv: srv, began: time.Now(), stopping: &c.stopping, conns: map[net.Conn]*conn{},
+		served: make(chan struct{}), draining: make(chan struct{}), changed: make(chan struct{}, 1),
+	}
+	h := &hook{phase: Intake, name: name, stop: s.drain, abandon: s.abandon}
+	if err := s.listen(ln); err != nil {
 		c.serviceEnded(h, err)
 		return
 	}
-	s.instrument(&c.stopping)
+	s.instrument()
 	c.add(h)
-	go c.call(context.Background(), "shutdown service", name, serve, func(err error) {
+	go c.call(context.Background(), "shutdown service", name, func(context.Context) error { return srv.Serve(s.ln) }, func(err error) {
 		defer close(s.served)
-		if s.draining.Load() || errors.Is(err, http.ErrServerClosed) {
-			return
+		if !s.closing.Load() && !errors.Is(err, http.ErrServerClosed) {
+			c.serviceEnded(h, err)
 		}
-		c.serviceEnded(h, err)
 	})
 }
 
-// A server drains an http.Server. Its Shutdown alone has three faults: it drops
-// a request that arrives on a connection accepted a moment before, it waits five
-// seconds for a connection that never speaks, and it polls, so it notices the
-// last response up to half a second late. Knowing the connections mends all three.
+// A server drains an http.Server, whose Shutdown is not enough:
+//
+//   - It drops a request that is on its way over a new or an idle connection.
+//   - It waits five seconds for a connection that never speaks.
+//   - It polls, so it notices the last response up to half a second late.
+//   - It waits for connections, and a handler can outlive its connection.
+//
+// So a server follows every connection and handler itself. It still calls
+// Shutdown, once no request can be on its way, to close the idle connections,
+// send GOAWAY and run the functions given to RegisterOnShutdown.
 type server struct {
 	srv      *http.Server
 	ln       net.Listener
-	draining atomic.Bool
-	served   chan struct{} // closed when Serve has returned
-	changed  chan struct{} // holds a token if conns changed during the drain
+	began    time.Time
+	stopping *atomic.Bool  // the shutdown has started
+	closing  atomic.Bool   // the drain has begun; written under mu
+	draining chan struct{} // closed when the drain has closed the listener
+	served   chan struct{} // closed when srv.Serve has returned
+	changed  chan struct{} // holds a token if a connection changed during the drain
 
-	mu    sync.Mutex
-	conns map[net.Conn]conn
+	mu        sync.Mutex
+	conns     map[net.Conn]*conn
+	running   int           // handlers and holds
+	redialled time.Duration // until when a client may be dialling because we asked it to
+	evicting  bool          // the time of hijacked handlers is up
+	drained   bool          // no handler may start any more
 }
 
-type conn struct {
-	silent bool      // no request has arrived
-	young  time.Time // until when its first request may be on its way; zero once answered
-}
+// now reads the clock of every time that a server and its connections keep.
+func (s *server) now() time.Duration { return time.Since(s.began) }
 
-// listen settles on a listener and returns the function that serves on it.
-func (s *server) listen(ln net.Listener) (serve func(context.Context) error, err error) {
-	s.ln = ln
+func (s *server) listen(ln net.Listener) (err error) {
+	secure, addr := hasCertificate(s.srv.TLSConfig), ":http"
+	if secure {
+		addr = ":https"
+	}
 	if ln == nil {
-		if t := s.srv.TLSConfig; t != nil && (len(t.Certificates) > 0 || t.GetCertificate != nil || t.GetConfigForClient != nil) {
-			s.ln, err = net.Listen("tcp", cmp.Or(s.srv.Addr, ":https"))
-			return func(context.Context) error { return s.srv.ServeTLS(s.ln, "", "") }, err
-		}
-		s.ln, err = net.Listen("tcp", cmp.Or(s.srv.Addr, ":http"))
-	}
-	return func(context.Context) error { return s.srv.Serve(s.ln) }, err
-}
-
-func (s *server) instrument(stopping *atomic.Bool) {
-	handler, connState := s.srv.Handler, s.srv.ConnState
-	if handler == nil {
-		handler = http.DefaultServeMux
-	}
-	s.srv.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// Closing an idle connection races with its client's next request.
-		// Saying so in a response does not. HTTP/2 turns this into GOAWAY.
-		if stopping.Load() && r.Header.Get("Upgrade") == "" {
-			w.Header().Set("Connection", "close")
-		}
-		handler.ServeHTTP(w, r)
-	})
-	s.srv.ConnState = func(nc net.Conn, state http.ConnState) {
-		defer s.track(nc, state)
-		if connState != nil {
-			connState(nc, state)
+		if ln, err = net.Listen("tcp", cmp.Or(s.srv.Addr, addr)); err != nil {
+			return err
 		}
 	}
-}
-
-func (s *server) track(nc net.Conn, state http.ConnState) {
-	s.mu.Lock()
-	switch c, known := s.conns[nc]; {
-	case state == http.StateNew:
-		s.conns[nc] = conn{silent: true, young: time.Now().Add(firstRequestWait)}
-	case !known: // HTTP/2 may report on a connection after its end
-	case state == http.StateActive:
-		s.conns[nc] = conn{young: c.young}
-	case state == http.StateIdle:
-		s.conns[nc] = conn{}
-	default:
-		delete(s.conns, nc)
+	if s.ln = ln; secure {
+		s.ln = withTLS(s.srv, ln)
 	}
-	s.mu.Unlock()
-	if s.draining.Load() {
-		select {
-		case s.changed <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// survey returns the silent connections, and for how much longer any is young.
-func (s *server) survey() (silent []net.Conn, young time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := time.Now()
-	for nc, c := range s.conns {
-		young = max(young, c.young.Sub(now))
-		if c.silent {
-			silent = append(silent, nc)
-		}
-	}
-	return silent, young
-}
-
-func (s *server) open() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.conns)
+	return nil
 }
 
 func (s *server) drain(ctx context.Context) error {
-	s.draining.Store(true)
-	_ = s.ln.Close() // Serve closes it too, and may have done so
-	<-s.served       // now every accepted connection is tracked
-
-	// Leave most of a very short Intake for the requests in flight.
 	deadline, _ := ctx.Deadline()
-	patience := time.Now().Add(time.Until(deadline) / 2)
-	silent, young := s.survey()
-	for ; min(young, time.Until(patience)) > 0; silent, young = s.survey() {
+	// Waiting for requests that may never come leaves half the time to those that did.
+	patience := s.now() + time.Until(deadline)/2
+	s.stopAccepting(patience)
+	evict := time.AfterFunc(min(hijackGrace, patience-s.now()), s.evictHijacked)
+	defer evict.Stop()
+	<-s.served // now every accepted connection is in conns
+
+	for wait := s.closeSilent(patience); wait > 0; wait = s.closeSilent(patience) {
 		select {
 		case <-s.changed:
-		case <-time.After(min(young, time.Until(patience))):
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
 		}
-	}
-	for _, nc := range silent {
-		_ = nc.Close()
 	}
 
 	polling, stop := context.WithCancel(ctx)
@@ -167,7 +128,7 @@ func (s *server) drain(ctx context.Context) error {
 	defer wg.Wait()
 	defer stop()
 	wg.Go(func() { _ = s.srv.Shutdown(polling) }) // its listener is closed, so only polling can fail it
-	for s.open() > 0 {
+	for !s.tryFinish() {
 		select {
 		case <-s.changed:
 		case <-ctx.Done():
@@ -175,4 +136,101 @@ func (s *server) drain(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// stopAccepting closes the listener and tells the handlers.
+//
+// Closing a listener resets the connections that the kernel has set up and we
+// have not accepted, and their requests are lost. Clients that we asked to
+// reconnect are making such connections all the time. So responses are held back
+// for a moment, until those clients have all arrived and wait for an answer.
+func (s *server) stopAccepting(patience time.Duration) {
+	s.mu.Lock()
+	s.closing.Store(true)
+	s.mu.Unlock()
+	s.awaitLull(&s.redialled, min(patience, s.now()+maxLullWait))
+	_ = s.ln.Close() // Serve closes it too, and may have done so
+
+	s.mu.Lock()
+	for _, c := range s.conns {
+		if c.reusable { // a stream that ends on Draining leaves a connection that was just answered
+			c.touchLocked()
+		}
+	}
+	s.mu.Unlock()
+	close(s.draining)
+}
+
+// closeSilent closes the connections that have had their time to send a first
+// request. It returns how long to wait before calling it again, or zero if no
+// connection can have a request on its way.
+func (s *server) closeSilent(patience time.Duration) (wait time.Duration) {
+	var silent []net.Conn
+	s.mu.Lock()
+	now := s.now()
+	for nc, c := range s.conns {
+		until := min(c.used+requestGrace, patience)
+		if c.reusable && c.sized { // it will end by itself, and its client will not know to reconnect
+			until = patience
+		}
+		switch {
+		case c.state == http.StateHijacked:
+		case until > now:
+			wait = max(wait, min(until-now, requestGrace))
+		case c.state == http.StateNew:
+			silent = append(silent, nc)
+		}
+	}
+	s.mu.Unlock()
+	for _, nc := range silent {
+		cut(nc)
+	}
+	return wait
+}
+
+// tryFinish ends the drain if nothing is left, and reports whether it did.
+func (s *server) tryFinish() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drained = s.drained || len(s.conns) == 0 && s.running == 0
+	return s.drained
+}
+
+func (s *server) evictHijacked() {
+	s.evict(func(c *conn) bool { return c.state == http.StateHijacked })
+}
+
+// abandon ends whatever is left when Intake's time is up.
+func (s *server) abandon() {
+	s.evict(func(*conn) bool { return true })
+	_ = s.srv.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drained = true
+}
+
+// evict closes the chosen connections and ends their handlers' contexts.
+func (s *server) evict(chosen func(*conn) bool) {
+	var conns []*conn
+	s.mu.Lock()
+	s.evicting = true
+	for _, c := range s.conns {
+		if chosen(c) {
+			conns = append(conns, c)
+		}
+	}
+	s.mu.Unlock()
+	for _, c := range conns {
+		c.evict()
+	}
+}
+
+// notify wakes the drain, if it has begun.
+func (s *server) notify() {
+	if s.closing.Load() {
+		select {
+		case s.changed <- struct{}{}:
+		default:
+		}
+	}
 }

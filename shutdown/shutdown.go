@@ -17,7 +17,6 @@ import (
 	"os/signal"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/asynckit/asynckit/fault"
@@ -35,7 +34,7 @@ type Config struct {
 	// of Grace where KUBERNETES_SERVICE_HOST is set, and otherwise none. Negative
 	// means none.
 	Delay time.Duration
-	// NoSignals keeps Run from catching signals, as testing/synctest requires.
+	// NoSignals keeps Run and Serve from catching signals, as testing/synctest requires.
 	NoSignals bool
 	// Logger records the shutdown's start, end and failures. Nil means slog.Default().
 	Logger *slog.Logger
@@ -49,17 +48,23 @@ type Config struct {
 type Coordinator struct {
 	cfg      Config
 	stopping atomic.Bool // written under mu
+	awaited  atomic.Bool // Shutdown has been called
 
-	mu       sync.Mutex
-	pending  map[*hook]struct{} // hooks whose phase has not begun
-	base     context.Context    // the values of the context that started the shutdown
-	plan     plan
-	late     int            // hooks running after their phase, within the shutdown
-	after    int            // hooks running after the shutdown
-	failures []func() error // in the order they happened; asked at the end, when most is known
-	finished bool
-	result   error
-	changed  chan struct{} // closed when finished, late or after changes; nil if nobody waits
+	catchOnce    sync.Once
+	stopCatching func() // written in catchOnce; nil if CatchSignals did not get there first
+
+	mu          sync.Mutex
+	firstSignal time.Time
+	started     chan struct{}      // for Stopping; made on demand
+	pending     map[*hook]struct{} // hooks whose phase has not begun
+	base        context.Context    // the values of the context that started the shutdown
+	plan        plan
+	late        int            // hooks running after their phase, within the shutdown
+	after       int            // hooks running after the shutdown
+	failures    []func() error // in the order they happened; asked at the end, when most is known
+	finished    bool
+	result      error
+	changed     chan struct{} // closed when finished, late or after changes; nil if nobody waits
 }
 
 // New returns a Coordinator. It panics if cfg.Grace is negative.
@@ -96,19 +101,35 @@ func (c *Coordinator) Readiness() http.Handler {
 	})
 }
 
+// Stopping returns a channel that is closed when the shutdown starts, which is
+// when readiness fails and before [Config.Delay].
+func (c *Coordinator) Stopping() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.started == nil {
+		c.started = make(chan struct{})
+		if c.stopping.Load() {
+			close(c.started)
+		}
+	}
+	return c.started
+}
+
 // Run waits for SIGTERM, SIGINT, the end of ctx, a failed service or a call of
 // Shutdown, then for the shutdown, and returns what [Coordinator.Shutdown] does.
 // The end of ctx only starts the shutdown: it takes nothing from Grace.
 //
-// Signals are caught only while Run runs. On a second one, Run returns at once
-// with an error that matches [context.Canceled].
+// On a second signal, Run returns at once with an error that matches
+// [context.Canceled]. Signals within a second of the first count as that one.
+// They are no longer caught once Run has returned.
 func (c *Coordinator) Run(ctx context.Context) error {
-	signals := make(chan os.Signal, 2)
+	var signals chan os.Signal
 	if !c.cfg.NoSignals {
-		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+		signals = notify()
 		defer signal.Stop(signals)
+		c.endCatch() // only now, so that there is no moment at which nobody listens
 	}
-	ended, signalled := ctx.Done(), false
+	ended := ctx.Done()
 	for {
 		// A service that fails during start-up ends the shutdown before main
 		// has added all its hooks. They are late, but must not be cut off.
@@ -122,11 +143,9 @@ func (c *Coordinator) Run(ctx context.Context) error {
 			ended = nil
 			c.begin(ctx, c.cfg.Grace, "context ended")
 		case sig := <-signals:
-			if signalled {
+			if c.signalled(ctx, sig) {
 				return fmt.Errorf("shutdown: stopped waiting on a second signal (%v): %w", sig, context.Canceled)
 			}
-			signalled = true
-			c.begin(ctx, c.cfg.Grace, "signal "+sig.String())
 		}
 	}
 }
@@ -141,6 +160,8 @@ func (c *Coordinator) Run(ctx context.Context) error {
 // stops nothing. A hook, service or request that the shutdown waits for must not
 // wait for it in turn: there, write "go c.Shutdown(ctx)".
 func (c *Coordinator) Shutdown(ctx context.Context) error {
+	c.awaited.Store(true)
+	defer c.endCatch()
 	total := c.cfg.Grace
 	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil {
 		if left := time.Until(deadline); left > 0 {
@@ -160,6 +181,9 @@ func (c *Coordinator) begin(ctx context.Context, total time.Duration, reason str
 		return
 	}
 	c.base, c.plan = context.WithoutCancel(ctx), newPlan(total)
+	if c.started != nil {
+		close(c.started)
+	}
 	go c.drive(reason)
 }
 

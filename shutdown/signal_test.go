@@ -70,6 +70,7 @@ func TestSignals(t *testing.T) {
 			require.NoError(t, cmd.Process.Signal(tt.first))
 			expect("draining")
 			if tt.second != nil {
+				time.Sleep(1100 * time.Millisecond) // or the two would count as one
 				require.NoError(t, cmd.Process.Signal(tt.second))
 			} else {
 				require.NoError(t, stdin.Close())

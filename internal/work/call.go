@@ -46,6 +46,11 @@ func (c *Call[T]) Run() {
 		c.skip(ctx.cause)
 		return
 	}
+	// Hold first: if the request has ended by then, the function is skipped.
+	if h := ctx.holder(); h != nil {
+		h.Hold()
+		defer h.Release()
+	}
 	if ctx.Err() != nil {
 		c.skip(fault.ContextErr(ctx))
 		return
