@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
 // A PanicError reports that a function panicked or called [runtime.Goexit].
@@ -26,10 +27,10 @@ func Call[T any](ctx context.Context, name string, limit time.Duration, fn func(
 		panic("deadline: Call: fn is nil")
 	}
 	c := &call[T]{step: step{name: name}}
-	c.ctx, c.cancel = Within(ctx, name, limit)
+	c.ctx.Context, c.cancel = Within(ctx, name, limit)
 	if c.ctx.Err() != nil {
 		c.cancel()
-		return c.value, stopped(c.ctx, name)
+		return c.value, c.stopped()
 	}
 
 	go c.run(fn)
@@ -38,7 +39,7 @@ func Call[T any](ctx context.Context, name string, limit time.Duration, fn func(
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.settled {
-		c.abandonLocked(stopped(c.ctx, name))
+		c.abandonLocked(c.stopped())
 	}
 	return c.value, c.err
 }
@@ -50,7 +51,7 @@ type call[T any] struct {
 }
 
 func (c *call[T]) run(fn func(context.Context) (T, error)) {
-	fault.Call(c.ctx, c.name, fn, func(v T, err error) {
+	fault.Call(&c.ctx, c.name, fn, func(v T, err error) {
 		c.mu.Lock()
 		if c.returnedLocked(err) {
 			c.value = v
@@ -78,7 +79,7 @@ func Abandoned() (total uint64, running int) {
 // so the outcome does not depend on who notices that end first.
 type step struct {
 	name   string
-	ctx    context.Context
+	ctx    timeouts.Scope
 	cancel context.CancelFunc
 
 	// Guarded by the owner's lock.
@@ -93,7 +94,7 @@ func (s *step) returnedLocked(err error) bool {
 			s.settled, s.err = true, err
 			return true
 		}
-		s.abandonLocked(stopped(s.ctx, s.name))
+		s.abandonLocked(s.stopped())
 	}
 	abandonedRunning.Add(-1)
 	return false
@@ -109,27 +110,33 @@ func (s *step) abandonLocked(err error) {
 }
 
 // stopped returns the error of a step whose context has ended.
-func stopped(ctx context.Context, name string) error {
-	return &stepError{name, fault.ContextErr(ctx)}
+func (s *step) stopped() error {
+	err := fault.ContextErr(&s.ctx)
+	return &stepError{name: s.name, err: err, retried: s.ctx.Interrupted(err)}
 }
 
 // A stepError says which step err ended.
 type stepError struct {
-	name string
-	err  error
+	name    string
+	err     error
+	retried bool // the step was abandoned in the middle of its retries
 }
 
 func (e *stepError) Error() string {
-	if own, ok := e.err.(*limitError); ok && own.name == e.name { //nolint:errorlint // only its own text names the step
-		return own.Error()
+	text := e.err.Error()
+	if own, ok := e.err.(*limitError); !ok || own.name != e.name { //nolint:errorlint // only its own text names the step
+		text = fmt.Sprintf("deadline: %q: %s", e.name, text)
 	}
-	return fmt.Sprintf("deadline: %q: %v", e.name, e.err)
+	if e.retried {
+		text += " (" + timeouts.ErrRetried.Error() + ")"
+	}
+	return text
 }
 
 func (e *stepError) Unwrap() error { return e.err }
 
-// CallResult marks the error for [timeouts.IsCallResult].
-func (e *stepError) CallResult() {}
+// Is keeps a retry layer above the step from repeating the retries inside it.
+func (e *stepError) Is(target error) bool { return e.retried && target == timeouts.ErrRetried }
 
 // Timeout lets os.IsTimeout recognise a timeout.
 func (e *stepError) Timeout() bool { return fault.IsTimeout(e.err) }

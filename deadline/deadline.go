@@ -35,8 +35,8 @@ func Within(ctx context.Context, name string, limit time.Duration) (context.Cont
 // leaves that long to answer or clean up. Without a deadline or a positive
 // margin it ends with ctx. Call cancel when the work is over.
 //
-// If a client set ctx's deadline through [Middleware], the new one is still
-// the client's, and a circuit breaker does not count its end.
+// If a client set ctx's deadline ([Middleware], [FromClient]), the new one is
+// still the client's, and a circuit breaker does not count its end.
 func Reserve(ctx context.Context, margin time.Duration) (context.Context, context.CancelFunc) {
 	at, ok := ctx.Deadline()
 	if !ok || margin <= 0 {
@@ -76,9 +76,6 @@ func (e *limitError) Error() string {
 }
 
 func (e *limitError) Unwrap() error { return context.DeadlineExceeded }
-
-// CallResult marks the error for [timeouts.IsCallResult].
-func (e *limitError) CallResult() {}
 
 // Timeout lets os.IsTimeout and url.Error recognise a timeout.
 func (e *limitError) Timeout() bool { return true }

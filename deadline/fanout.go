@@ -3,6 +3,7 @@ package deadline
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
@@ -28,6 +29,19 @@ type Budget struct {
 type Warning struct {
 	Name string // the part's name
 	Err  error  // its function's error, or why it was stopped
+}
+
+// MarshalJSON gives Err as its text, where package json would give {}. That text
+// is for operators: show a client only the Name.
+func (w Warning) MarshalJSON() ([]byte, error) {
+	var text *string
+	if w.Err != nil {
+		text = new(w.Err.Error())
+	}
+	return json.Marshal(struct {
+		Name string
+		Err  *string
+	}{w.Name, text})
 }
 
 // A FanOut runs the parts of one answer side by side. Start them with
@@ -111,7 +125,7 @@ func Optional[T any](f *FanOut, name string, limit time.Duration, fallback T, fn
 }
 
 func (p *Part[T]) run(fn func(context.Context) (T, error)) {
-	fault.Call(p.part.ctx, p.part.name, fn, func(v T, err error) {
+	fault.Call(&p.part.ctx, p.part.name, fn, func(v T, err error) {
 		p.fan.mu.Lock()
 		pending := !p.part.settled
 		if p.part.returnedLocked(err) && err == nil {

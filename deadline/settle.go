@@ -26,7 +26,7 @@ func (f *FanOut) add(p *part, name string, limit time.Duration) bool {
 		end, cause = own, &limitError{name, limit}
 	}
 	p.name, p.end = name, end
-	p.ctx, p.cancel = until(f.ctx, end, cause)
+	p.ctx.Context, p.cancel = until(f.ctx, end, cause)
 
 	f.mu.Lock()
 	if f.over {
@@ -38,9 +38,9 @@ func (f *FanOut) add(p *part, name string, limit time.Duration) bool {
 	f.pending++
 	switch {
 	case f.err != nil:
-		p.err = &stepError{name, errSibling}
+		p.err = &stepError{name: name, err: errSibling}
 	case p.ctx.Err() != nil:
-		p.err = stopped(p.ctx, name)
+		p.err = p.stopped()
 	default:
 		f.watchLocked(p, now)
 		f.mu.Unlock()
@@ -87,7 +87,7 @@ func (f *FanOut) expire(p *part) {
 		f.mu.Unlock()
 		return
 	}
-	p.abandonLocked(stopped(p.ctx, p.name))
+	p.abandonLocked(p.stopped())
 	f.settledUnlock(p)
 }
 
@@ -143,15 +143,15 @@ func (p *part) fatal() bool {
 func (f *FanOut) failLocked(p *part) {
 	f.err = p.err
 	if named, ok := p.err.(*stepError); !ok || named.name != p.name { //nolint:errorlint // only its own text names the part
-		f.err = &stepError{p.name, p.err}
+		f.err = &stepError{name: p.name, err: p.err}
 	}
 	for _, other := range f.parts {
 		switch {
 		case other.settled:
 		case other.ctx.Err() != nil:
-			other.abandonLocked(stopped(other.ctx, other.name))
+			other.abandonLocked(other.stopped())
 		default:
-			other.abandonLocked(&stepError{other.name, errSibling})
+			other.abandonLocked(&stepError{name: other.name, err: errSibling})
 		}
 	}
 	f.pending = 0

@@ -8,7 +8,6 @@ package breaker
 import (
 	"context"
 	"errors"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,38 +24,16 @@ var ErrOpen = errors.New("breaker: open")
 // time until a probe, or 0 if that is unknown.
 type RefusedError = fault.RefusedError
 
-// State is what a [Breaker] does with a call.
-type State int
-
-// The states of a [Breaker].
-const (
-	Closed   State = iota // every call runs
-	Open                  // every call is refused
-	HalfOpen              // a few calls run, as probes
-)
-
-// String returns "closed", "open" or "half-open".
-func (s State) String() string {
-	switch s {
-	case Closed:
-		return "closed"
-	case Open:
-		return "open"
-	case HalfOpen:
-		return "half-open"
-	}
-	return "State(" + strconv.Itoa(int(s)) + ")"
-}
-
 // A Breaker is a circuit breaker, safe for concurrent use. Make one with [New].
 //
 // Each change of state begins a new period, and a call's outcome counts only in
 // the period in which it began. So a straggler neither reopens a breaker that
-// has recovered nor frees a newer probe's slot. There is no timer: an open
-// breaker turns half open when it is next used or asked.
+// has recovered nor frees a newer probe's slot. There is no timer: the
+// breaker catches up with the clock when it is next used or asked.
 //
 // While the window holds nothing but good calls, one more would change nothing.
-// So calls to a healthy dependency take no lock and write no shared memory.
+// So unless SlowCall is set, calls to a healthy dependency take no lock and write
+// no shared memory.
 type Breaker struct {
 	cfg Config
 
@@ -72,6 +49,8 @@ type Breaker struct {
 	forced           bool                         // open until Reset
 	probes           syncutil.List[time.Duration] // when each probe that holds a slot began
 	goodProbes       int
+	running          syncutil.List[timing] // with SlowCall: this period's calls that are not slow yet, oldest first
+	refusal          *RefusedError         // the latest
 	opened, rejected uint64
 	changes          []change // not yet given to OnStateChange
 	notifying        bool     // a goroutine is working through changes
@@ -83,6 +62,10 @@ type change struct{ from, to State }
 type call struct {
 	period uint64
 	probe  *syncutil.Node[time.Duration] // nil while closed
+	timed  *syncutil.Node[timing]        // nil without SlowCall
+	// changed says that OnStateChange is due. The caller sees to that once it is
+	// ready to give back its slot, since the hook may call Goexit.
+	changed bool
 }
 
 // Stats is a snapshot of a [Breaker].
@@ -106,7 +89,7 @@ func New(cfg Config) *Breaker {
 
 // State returns the current state.
 func (b *Breaker) State() State {
-	if b.closedPeriod.Load() != 0 {
+	if b.closedPeriod.Load() != 0 && b.cfg.SlowCall == 0 {
 		return Closed
 	}
 	return b.Stats().State
@@ -116,9 +99,9 @@ func (b *Breaker) State() State {
 func (b *Breaker) Stats() Stats {
 	b.mu.Lock()
 	defer b.unlockAndNotify()
-	if b.state == Open {
-		b.advanceLocked(syncutil.Now())
-	}
+	now := syncutil.Now()
+	b.countSlowLocked(now)
+	b.advanceLocked(now)
 	return Stats{
 		Name: b.cfg.Name, State: b.state,
 		Calls: len(b.window.ring), Failures: b.window.failures, Slow: b.window.slow,
@@ -131,6 +114,7 @@ func (b *Breaker) Stats() Stats {
 func (b *Breaker) ForceOpen() {
 	b.mu.Lock()
 	defer b.unlockAndNotify()
+	b.countSlowLocked(syncutil.Now())
 	b.enterLocked(Open)
 	b.forced = true
 }
@@ -140,59 +124,97 @@ func (b *Breaker) ForceOpen() {
 func (b *Breaker) Reset() {
 	b.mu.Lock()
 	defer b.unlockAndNotify()
+	b.countSlowLocked(syncutil.Now())
 	b.enterLocked(Closed)
 }
 
-// admit decides on a call that did not find the breaker closed. Only a probe
-// can have changed the state: its caller must notify, once it is ready to give
-// back the slot.
+// admit decides on a call that is to be timed, or did not find the breaker closed.
 func (b *Breaker) admit() (call, error) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	now := syncutil.Now()
+	b.countSlowLocked(now)
 	wait := b.advanceLocked(now)
-	if b.state == Closed {
-		return call{period: b.period}, nil
-	}
+	c := call{period: b.period}
 	if b.state == HalfOpen {
-		if oldest := b.probes.Front(); oldest != nil && now-oldest.Value >= b.cfg.ProbeTimeout {
-			b.probes.Remove(oldest)
-		}
-		if b.probes.Len() < b.cfg.Probes {
-			probe := &syncutil.Node[time.Duration]{Value: now}
-			b.probes.PushBack(probe)
-			return call{period: b.period, probe: probe}, nil
-		}
+		c.probe = b.takeProbeLocked(now)
 	}
+	if b.state != Closed && c.probe == nil {
+		err := b.refuseLocked(wait)
+		b.unlockAndNotify()
+		return call{}, err
+	}
+	if b.cfg.SlowCall > 0 {
+		c.timed = b.timeLocked(now)
+	}
+	c.changed = len(b.changes) > 0
+	b.mu.Unlock()
+	return c, nil
+}
+
+// takeProbeLocked returns a slot for a probe, or nil if all are taken.
+func (b *Breaker) takeProbeLocked(now time.Duration) *syncutil.Node[time.Duration] {
+	if oldest := b.probes.Front(); oldest != nil && now-oldest.Value >= b.cfg.ProbeTimeout {
+		b.probes.Remove(oldest)
+	}
+	if b.probes.Len() >= b.cfg.Probes {
+		return nil
+	}
+	probe := &syncutil.Node[time.Duration]{Value: now}
+	b.probes.PushBack(probe)
+	return probe
+}
+
+// hintPrecision is how much too long a refusal's RetryAfter may be. Refusals within
+// that time share one error, so a flood of them leaves the collector nothing to do.
+const hintPrecision = time.Millisecond
+
+// refuseLocked counts a refusal, and returns its error.
+func (b *Breaker) refuseLocked(wait time.Duration) error {
 	b.rejected++
-	return call{}, &fault.RefusedError{Name: b.cfg.Name, Reason: ErrOpen, Delay: wait}
+	if b.refusal == nil || b.refusal.Delay < wait || b.refusal.Delay-wait >= hintPrecision {
+		b.refusal = &RefusedError{Name: b.cfg.Name, Reason: ErrOpen, Delay: wait}
+	}
+	return b.refusal
 }
 
 // record counts the outcome of a call.
 func (b *Breaker) record(c call, o outcome) {
 	b.mu.Lock()
 	defer b.unlockAndNotify()
+	var place uint64
+	if c.timed != nil {
+		b.countSlowLocked(syncutil.Now())
+		place = b.stopTimingLocked(c.timed)
+	}
 	if c.period != b.period {
 		return
 	}
 	if c.probe != nil {
 		b.probes.Remove(c.probe)
 	}
-	switch w := &b.window; {
-	case o == ignored:
+	switch {
+	case o == ignored || o == good && place != 0: // a slow call has been counted
 	case b.state == Closed:
-		w.add(o)
-		if len(w.ring) >= b.cfg.MinCalls && (w.reaches(w.failures, b.cfg.FailureRate) || w.reaches(w.slow, b.cfg.SlowRate)) {
-			b.enterLocked(Open)
-		} else if spotless := w.spotless(); spotless != b.spotless.Load() {
-			b.spotless.Store(spotless)
+		if !b.window.markFailed(place) {
+			b.window.add(o)
 		}
+		b.reviewLocked()
 	case o != good:
 		b.enterLocked(Open)
 	default:
 		if b.goodProbes++; b.goodProbes == b.cfg.Probes {
 			b.enterLocked(Closed)
 		}
+	}
+}
+
+// reviewLocked opens a closed breaker if its window now calls for that.
+func (b *Breaker) reviewLocked() {
+	w := &b.window
+	if len(w.ring) >= b.cfg.MinCalls && (w.reaches(w.failures, b.cfg.FailureRate) || w.reaches(w.slow, b.cfg.SlowRate)) {
+		b.enterLocked(Open)
+	} else if spotless := w.spotless(); spotless != b.spotless.Load() {
+		b.spotless.Store(spotless)
 	}
 }
 
@@ -215,6 +237,9 @@ func (b *Breaker) enterLocked(to State) {
 	b.state, b.forced, b.goodProbes = to, false, 0
 	b.period++
 	b.probes = syncutil.List[time.Duration]{}
+	for b.running.Len() > 0 {
+		b.running.Remove(b.running.Front())
+	}
 	b.spotless.Store(false)
 	if to == Closed {
 		b.window.clear()

@@ -254,7 +254,10 @@ func TestAllocations(t *testing.T) {
 		_ = call(b, 1, errDown)
 	})
 	b.ForceOpen()
-	testkit.Allocs(t, 1, func() { _ = call(b, 1, nil) })
+	testkit.Allocs(t, 0, func() { _ = call(b, 1, nil) })
+	b = breaker.New(breaker.Config{OpenFor: time.Hour})
+	_ = call(b, 20, errDown)
+	testkit.Allocs(t, 0, func() { _ = call(b, 1, nil) })
 }
 
 func BenchmarkClosed(b *testing.B) { _ = call(breaker.New(breaker.Config{}), b.N, nil) }

@@ -22,8 +22,9 @@ type Config struct {
 	// FailureRate is the share of failed calls, up to 1, that opens the
 	// breaker. 0 means 0.5.
 	FailureRate float64
-	// SlowCall is the duration from which a call is slow, whether or not it
-	// succeeds. 0 means that calls are not timed.
+	// SlowCall is the duration from which a call is slow. It counts as slow from
+	// the moment that it has run so long, whether it then succeeds, fails, hangs
+	// or is cancelled. 0 means that calls are not timed.
 	SlowCall time.Duration
 	// SlowRate is the share of slow calls, up to 1, that opens the breaker.
 	// 0 means 0.5.
@@ -43,8 +44,10 @@ type Config struct {
 
 	// IsFailure reports whether an error is the dependency's fault. If not, as
 	// for "no such account", the call counts as a success. Nil means that every
-	// error is. It is not asked about a call whose context has ended, nor about
-	// one that counts as nothing: see [Do]. Its panic is logged and is a failure.
+	// error is, except one marked with retry.Permanent that is neither a timeout
+	// nor a retry that gave up. It is not asked about a call whose context has
+	// ended, nor about one that counts as nothing: see [Do]. Its panic is logged
+	// and is a failure.
 	IsFailure func(err error) bool
 	// OnStateChange, if not nil, is told of every change, one at a time and in
 	// order. It runs on a goroutine that is using the breaker, with no lock

@@ -3,12 +3,8 @@ package breaker
 import (
 	"context"
 	"errors"
-	"net"
-	"net/url"
-	"time"
 
 	"github.com/asynckit/asynckit/fault"
-	"github.com/asynckit/asynckit/internal/syncutil"
 	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
@@ -18,10 +14,10 @@ import (
 //
 // If ctx ends before fn returns, the call is judged by [context.Cause],
 // whatever fn returned, and otherwise by fn's error. A timeout is a failure.
-// So is a panic, which goes on to the caller. These count as nothing, because
-// they say nothing about the dependency:
+// So is a panic, which goes on to the caller. These are neither a success nor a
+// failure, because they say nothing about the dependency:
 //   - a cancellation, as when a client leaves or a sibling call fails;
-//   - the end of a deadline that a client's header set;
+//   - the end of a deadline that a client set;
 //   - a [*RefusedError], from a bulkhead or another breaker inside fn;
 //   - a call that began before the latest change of state.
 func Do[T any](ctx context.Context, b *Breaker, fn func(context.Context) (T, error)) (v T, err error) {
@@ -32,27 +28,20 @@ func Do[T any](ctx context.Context, b *Breaker, fn func(context.Context) (T, err
 		return v, fault.ContextErr(ctx)
 	}
 	c := call{period: b.closedPeriod.Load()}
-	if c.period == 0 {
+	if c.period == 0 || b.cfg.SlowCall > 0 {
 		if c, err = b.admit(); err != nil {
 			return v, err
 		}
 	}
 
-	var start time.Duration
 	verdict := ignored // if OnStateChange calls Goexit
 	defer func() {
-		if b.cfg.SlowCall > 0 && verdict != ignored && syncutil.Now()-start >= b.cfg.SlowCall {
-			verdict |= slow
-		}
-		if verdict != good || !b.spotless.Load() {
+		if verdict != good || c.timed != nil || !b.spotless.Load() {
 			b.record(c, verdict)
 		}
 	}()
-	if c.probe != nil {
+	if c.changed {
 		b.notify()
-	}
-	if b.cfg.SlowCall > 0 {
-		start = syncutil.Now()
 	}
 
 	verdict = failed // unless fn returns
@@ -71,18 +60,17 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 		return ignored
 	}
 	if ctx.Err() != nil {
-		cause := fault.ContextErr(ctx)
-		if !fault.IsTimeout(cause) || errors.Is(cause, timeouts.ErrClientDeadline) || fromSibling(ctx, cause) {
-			return ignored
+		if ownTimeout(ctx) {
+			return failed
 		}
-		return failed
+		return ignored
 	}
 
 	// Something inside fn may have stopped it.
 	switch {
 	case errors.Is(err, timeouts.ErrClientDeadline):
 		return ignored
-	case timedOut(err):
+	case timeouts.TimedOut(err):
 		if timeouts.ClientTimeSpent(ctx) {
 			return ignored
 		}
@@ -91,7 +79,9 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 	}
 
 	failure := true
-	if b.cfg.IsFailure != nil {
+	if b.cfg.IsFailure == nil {
+		failure = !timeouts.IsAnswer(err)
+	} else {
 		fault.Contain(ctx, "breaker IsFailure", func() { failure = b.cfg.IsFailure(err) })
 	}
 	if failure {
@@ -100,17 +90,18 @@ func (b *Breaker) judge(ctx context.Context, err error) outcome {
 	return good
 }
 
-// fromSibling reports whether ctx was cancelled with another call's timeout as
-// its cause. An errgroup does that when its first function to fail timed out.
-func fromSibling(ctx context.Context, cause error) bool {
-	_, request := errors.AsType[*url.Error](cause)
-	_, socket := errors.AsType[*net.OpError](cause)
-	ours := timeouts.IsCallResult(cause) && ctx.Value(timeouts.TimedOutKey{}) == nil
-	return errors.Is(ctx.Err(), context.Canceled) && (request || socket || ours)
-}
-
-// timedOut reports whether err is a context's timeout or a socket's.
-func timedOut(err error) bool {
-	netErr, ok := errors.AsType[net.Error](err)
-	return ok && netErr.Timeout() || fault.IsTimeout(err)
+// ownTimeout reports whether ctx ended because the work under it took too long,
+// and not because of a client's impatience or another call's failure.
+func ownTimeout(ctx context.Context) bool {
+	cause := fault.ContextErr(ctx)
+	switch {
+	case !fault.IsTimeout(cause) || errors.Is(cause, timeouts.ErrClientDeadline):
+		return false
+	case fault.IsTimeout(ctx.Err()):
+		return !timeouts.HasClientDeadline(ctx)
+	}
+	// Someone cancelled ctx with a timeout as the cause. An errgroup does that with
+	// the error of a sibling that timed out. The timers of guard and future mark the
+	// context, and a hand-written timer is expected to give the bare error.
+	return ctx.Value(timeouts.TimedOutKey{}) != nil || cause == context.DeadlineExceeded //nolint:errorlint // the bare error only
 }

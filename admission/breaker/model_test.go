@@ -2,6 +2,7 @@ package breaker_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ type model struct {
 	cfg     breaker.Config
 	stats   breaker.Stats
 	changes []breaker.State
-	window  [][2]bool // failed, slow
+	window  []*modelCall
 	running []*modelCall
 	since   time.Time
 	forced  bool
@@ -27,6 +28,7 @@ type model struct {
 type modelCall struct {
 	began        time.Time
 	stale, holds bool
+	failed, slow bool
 	end          func(error)
 }
 
@@ -50,12 +52,26 @@ func (m *model) look() breaker.Stats {
 	if m.stats.State == breaker.Open && !m.forced && time.Since(m.since) >= m.cfg.OpenFor {
 		m.enter(breaker.HalfOpen)
 	}
+	return m.count()
+}
+
+// tick does on time what the breaker does when it is next used.
+func (m *model) tick() {
+	for _, c := range m.running {
+		if !c.stale && time.Since(c.began) == m.cfg.SlowCall {
+			c.slow = true
+			m.record(c)
+		}
+	}
+}
+
+func (m *model) count() breaker.Stats {
 	m.stats.Calls, m.stats.Failures, m.stats.Slow = len(m.window), 0, 0
 	for _, o := range m.window {
-		if o[0] {
+		if o.failed {
 			m.stats.Failures++
 		}
-		if o[1] {
+		if o.slow {
 			m.stats.Slow++
 		}
 	}
@@ -72,15 +88,17 @@ func (m *model) admits() bool {
 	return state == breaker.Closed || state == breaker.HalfOpen && slots < m.cfg.Probes
 }
 
-func (m *model) record(failed, slow bool) {
+func (m *model) record(c *modelCall) {
 	switch {
 	case m.stats.State == breaker.Closed:
-		m.window = append(m.window, [2]bool{failed, slow})
+		if !slices.Contains(m.window, c) {
+			m.window = append(m.window, c)
+		}
 		m.window = m.window[max(len(m.window)-m.cfg.Window, 0):]
-		if s := m.look(); s.Calls >= m.cfg.MinCalls && (2*s.Failures >= s.Calls || 4*s.Slow >= 3*s.Calls) {
+		if s := m.count(); s.Calls >= m.cfg.MinCalls && (2*s.Failures >= s.Calls || 4*s.Slow >= 3*s.Calls) {
 			m.enter(breaker.Open)
 		}
-	case failed || slow:
+	case c.failed || c.slow:
 		m.enter(breaker.Open)
 	default:
 		if m.good++; m.good == m.cfg.Probes {
@@ -116,11 +134,17 @@ func TestModel(t *testing.T) {
 					c := m.running[i]
 					m.running = slices.Delete(m.running, i, i+1)
 					c.end(err)
-					if !c.stale && err != context.Canceled { //nolint:errorlint // the very error
-						m.record(err != nil, time.Since(c.began) >= m.cfg.SlowCall)
+					if !c.stale && !errors.Is(err, context.Canceled) && (err != nil || !c.slow) {
+						c.failed, c.slow = err != nil, c.slow && slices.Contains(m.window, c)
+						m.record(c)
 					}
 				case op < 97:
 					time.Sleep(time.Second)
+					m.tick()
+					if rng.IntN(2) == 0 {
+						continue // the breaker has yet to notice
+					}
+					require.Equal(t, m.look(), b.Stats())
 				case op < 98:
 					b.ForceOpen()
 					m.enter(breaker.Open)

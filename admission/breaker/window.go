@@ -15,20 +15,35 @@ type window struct {
 	size           int
 	ring           []outcome // grows to size
 	oldest         int
+	added          uint64
 	failures, slow int
 }
 
-func (w *window) add(o outcome) {
+// add returns the place of the new outcome. Places count from 1.
+func (w *window) add(o outcome) (place uint64) {
+	w.added++
 	w.count(o, 1)
 	if len(w.ring) < w.size {
 		w.ring = append(w.ring, o)
-		return
+		return w.added
 	}
 	w.count(w.ring[w.oldest], -1)
 	w.ring[w.oldest] = o
 	if w.oldest++; w.oldest == w.size {
 		w.oldest = 0
 	}
+	return w.added
+}
+
+// markFailed adds a failure to the slow call at place, and reports whether the
+// window still holds that call.
+func (w *window) markFailed(place uint64) bool {
+	if place == 0 || w.added-place >= uint64(w.size) {
+		return false
+	}
+	w.ring[(place-1)%uint64(w.size)] |= failed
+	w.failures++
+	return true
 }
 
 func (w *window) count(o outcome, n int) {

@@ -97,8 +97,10 @@ func (b *Budget) repay(err error) {
 	}
 }
 
-// spend reports whether a retry is allowed, and pays for it. A nil Budget allows all.
-func (b *Budget) spend() bool {
+// Spend reports whether one more attempt is allowed, and if so pays for it. [Do]
+// and [Hedge] call it; call it yourself only for an extra attempt that you start
+// in another way. A nil Budget allows all.
+func (b *Budget) Spend() bool {
 	if b == nil {
 		return true
 	}

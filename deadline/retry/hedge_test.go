@@ -2,6 +2,7 @@ package retry_test
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -46,7 +47,11 @@ func TestHedge(t *testing.T) {
 		bubble(t, c.name, func(t *testing.T) {
 			d, start := replying(c.replies...), time.Now()
 			v, err := retry.Hedge(timeout(t, time.Minute), c.policy, d.call)
-			assert.Equal(t, c.takes, time.Since(start))
+			var jitter time.Duration
+			if c.winner > 0 && strings.HasPrefix(c.name, "RetryAfter") {
+				jitter = s
+			}
+			assert.WithinRange(t, time.Now(), start.Add(c.takes), start.Add(c.takes+jitter))
 			if c.policy.Delay >= 0 { // otherwise the attempts take their numbers in any order
 				assert.Equal(t, c.winner, v)
 			}

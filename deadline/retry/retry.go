@@ -2,23 +2,26 @@
 //
 // [Do] tries again after a failure, and [Hedge] after a delay. Use them only
 // for calls that are safe to repeat. Neither sleeps past the context's deadline,
-// both respect an error's RetryAfter method, and a shared [Budget] bounds the
-// load that they add.
+// both respect an error's RetryAfter, and a shared [Budget] bounds the load that
+// they add. [Policy.Next] serves a queue that delivers its work again later.
 //
 // Layers do not multiply. Once a layer has retried a failure, or has given up
-// on it, no layer above retries it again, provided that the code between them
-// wraps errors with %w.
+// on it, no layer above retries it again.
 package retry
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
+	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/timeouts"
 )
+
+const defaultAttempts = 3
 
 // A Policy says how [Do] retries. It holds no state of any call, so one value
 // serves many goroutines.
@@ -30,9 +33,9 @@ type Policy struct {
 	Base, Max time.Duration
 	// Budget, if not nil, must allow each retry.
 	Budget *Budget
-	// RetryIf reports whether a failure is worth another attempt. Nil means
-	// that all are. It is not asked about those that Do never retries.
-	// If it panics, Do returns a [*PanicError].
+	// RetryIf reports whether a failure is worth another attempt. Nil means that
+	// all are, except an open circuit breaker. It is not asked about those that
+	// Do never retries. If it panics, Do returns a [*PanicError].
 	RetryIf func(err error) bool
 	// OnRetry, if not nil, runs before each wait, with the number of the
 	// attempt that failed, counted from 1. Its panic is only logged.
@@ -43,7 +46,8 @@ type Policy struct {
 // ended, fn is skipped. A panic in fn goes on to the caller.
 //
 // Otherwise Do returns the zero T and an error that matches the last failure.
-// It matches also:
+// If that is a refusal and an earlier attempt was not refused, it matches the
+// earlier failure instead, since a refusal means that nothing ran. It matches also:
 //   - [ErrExhausted], when the attempts or the budget are used up;
 //   - ctx's error, when ctx ends;
 //   - [context.DeadlineExceeded], at once, when the next wait would reach
@@ -51,8 +55,12 @@ type Policy struct {
 //
 // A timeout that fn sets for itself is retried like any other failure. Never
 // retried are a [Permanent] error, a [*PanicError], and an error on which
-// another Do or Hedge has given up. If an error has a method
-// RetryAfter() time.Duration, Do waits at least that long, even beyond Max.
+// another Do or Hedge has given up.
+//
+// A failure can name the least wait, with a method RetryAfter() time.Duration or
+// as a Problem's RetryAfter. Do then waits that long, and up to a fifth more. If
+// the hint is beyond ctx's deadline, or beyond both Max and a minute, Do returns
+// at once, with an error whose own RetryAfter method gives the hint.
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
 	if fn == nil {
 		panic("retry: Do: fn is nil")
@@ -60,47 +68,72 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 	if p.Attempts < 0 {
 		panic(fmt.Sprintf("retry: Policy.Attempts must not be negative, got %d", p.Attempts))
 	}
-	var zero T
 	if ctx.Err() != nil {
+		var zero T
 		return zero, fault.ContextErr(ctx)
 	}
-	for attempt := 1; ; attempt++ {
-		v, err := fn(ctx)
-		if attempt == 1 {
-			p.Budget.earn(err)
-		}
+	v, err := fn(ctx)
+	p.Budget.earn(err)
+	if err == nil {
+		return v, nil
+	}
+	return again(ctx, &p, fn, err)
+}
+
+// again goes on from a first attempt that failed with err.
+func again[T any](ctx context.Context, p *Policy, fn func(context.Context) (T, error), err error) (zero T, _ error) {
+	h := history{attempts: 1}
+	if err := p.pause(ctx, &h, err); err != nil {
+		return zero, err
+	}
+	defer timeouts.Retrying(ctx)()
+	for {
+		// Only retries get a scope, which keeps a call that succeeds free of allocations.
+		scope := &timeouts.Scope{Context: ctx}
+		h.attempts++
+		v, err := fn(scope)
 		if err == nil {
 			return v, nil
 		}
-		if err := p.pause(ctx, attempt, err); err != nil {
+		if ctx.Err() == nil && scope.Interrupted(err) {
+			h.add(err)
+			return zero, h.stop(nil)
+		}
+		if err := p.pause(ctx, &h, err); err != nil {
 			return zero, err
 		}
 	}
 }
 
-// pause waits for the attempt after a failed one, or returns the error to give up with.
-func (p *Policy) pause(ctx context.Context, attempt int, last error) error {
+// pause waits for the attempt after one that failed with last, or returns the
+// error to give up with.
+func (p *Policy) pause(ctx context.Context, h *history, last error) error {
+	h.add(last)
 	if ctx.Err() != nil {
-		return interrupted(ctx, attempt, last)
+		return h.interrupted(ctx)
 	}
 	if isFinal(last) {
-		return last
+		return h.stop(nil)
 	}
-	if err := p.screen(ctx, last); err != nil {
-		if attempt > 1 {
-			return Permanent(err) // or a layer above would repeat these attempts
+	if retry, panicked := screen(ctx, p.RetryIf, last); !retry {
+		if panicked != nil {
+			return panicked
 		}
-		return err
+		noteDeclined(ctx, last)
+		return h.stop(nil)
 	}
-	if attempt >= cmp.Or(p.Attempts, 3) || inHedge(ctx) {
-		return giveUp(ErrExhausted, attempt, last)
-	}
-	wait := max(p.backoff(attempt), retryAfter(last))
-	if !fits(ctx, wait) {
-		return giveUp(errNoTime, attempt, last)
-	}
-	if !p.Budget.spend() {
-		return giveUp(errNoBudget, attempt, last)
+	left := timeLeft(ctx)
+	wait, why := h.obey(last, max(p.Max, patience), left)
+	wait = max(wait, p.backoff(h.attempts))
+	switch {
+	case h.attempts >= cmp.Or(p.Attempts, defaultAttempts) || inHedge(ctx):
+		return h.stop(ErrExhausted)
+	case why != nil:
+		return h.stop(why)
+	case wait >= left:
+		return h.stop(errNoTime)
+	case !p.Budget.Spend():
+		return h.stop(errNoBudget)
 	}
 
 	// The timer starts first, so that a slow hook does not lengthen the wait.
@@ -109,9 +142,7 @@ func (p *Policy) pause(ctx context.Context, attempt int, last error) error {
 		timer = time.NewTimer(wait)
 		defer timer.Stop()
 	}
-	if p.OnRetry != nil {
-		fault.Contain(ctx, "retry OnRetry", func() { p.OnRetry(ctx, attempt, last, wait) })
-	}
+	p.announce(ctx, h.attempts, last, wait)
 	if timer != nil {
 		select {
 		case <-timer.C:
@@ -119,40 +150,58 @@ func (p *Policy) pause(ctx context.Context, attempt int, last error) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return interrupted(ctx, attempt, last)
+		return h.interrupted(ctx)
 	}
 	return nil
 }
 
-// screen returns nil if RetryIf accepts last, and otherwise the error to return.
-func (p *Policy) screen(ctx context.Context, last error) (err error) {
-	if p.RetryIf == nil {
-		return nil
+// Next applies p to work that a queue delivers again, where no goroutine waits.
+// Call it after each attempt, counted from 1, with that attempt's error or nil.
+// It reports whether to deliver the work again, and after how long. If so, it
+// has called OnRetry. It never blocks, and passes ctx only to OnRetry and the log.
+//
+// The work is given up when Attempts are used up, on a [Permanent] error or a
+// [*PanicError], and when RetryIf declines or panics. Nothing else loses it:
+//   - an open breaker, and a failure on which a Do inside the work gave up, are
+//     delivered again;
+//   - a RetryAfter beyond both Max and a minute is cut to the longer of the two;
+//   - when the Budget is empty, the wait is at least Max.
+func (p Policy) Next(ctx context.Context, attempt int, err error) (wait time.Duration, again bool) {
+	if attempt < 1 {
+		panic(fmt.Sprintf("retry: Next: attempt must be at least 1, got %d", attempt))
 	}
-	ask := func(context.Context) (bool, error) { return p.RetryIf(last), nil }
-	fault.Call(ctx, "retry RetryIf", ask, func(retry bool, panicked error) {
-		if !retry {
-			err = cmp.Or(panicked, last)
+	if attempt == 1 {
+		p.Budget.earn(nil) // a layer inside the work does not earn for the queue
+	}
+	if err == nil || IsPermanent(err) || isPanic(err) || attempt >= cmp.Or(p.Attempts, defaultAttempts) {
+		return 0, false
+	}
+	if p.RetryIf != nil {
+		if retry, _ := screen(ctx, p.RetryIf, err); !retry {
+			return 0, false
 		}
-	})
-	return err
+	}
+	least := min(retryAfter(err), max(p.Max, patience))
+	if !p.Budget.Spend() {
+		least = max(least, cmp.Or(p.Max, defaultMax))
+	}
+	wait = max(spread(least, forever), p.backoff(attempt))
+	p.announce(ctx, attempt, err, wait)
+	return wait, true
 }
 
-// backoff returns the wait after an attempt, with full jitter.
-func (p *Policy) backoff(attempt int) time.Duration {
-	base, ceiling := cmp.Or(p.Base, 100*time.Millisecond), cmp.Or(p.Max, 10*time.Second)
-	if base < 0 || ceiling < 0 {
-		return 0
+func (p *Policy) announce(ctx context.Context, attempt int, err error, wait time.Duration) {
+	if p.OnRetry != nil {
+		fault.Contain(ctx, "retry OnRetry", func() { p.OnRetry(ctx, attempt, err, wait) })
 	}
-	// Shifting the ceiling down cannot overflow, as shifting the base up can.
-	if doublings := attempt - 1; base <= ceiling>>doublings {
-		ceiling = base << doublings
-	}
-	return rand.N(ceiling)
 }
 
-// fits reports whether ctx will have time left after wait.
-func fits(ctx context.Context, wait time.Duration) bool {
-	at, ok := ctx.Deadline()
-	return !ok || wait < time.Until(at)
+// screen reports whether retryIf, or the default if that is nil, accepts err.
+func screen(ctx context.Context, retryIf func(error) bool, err error) (retry bool, panicked error) {
+	if retryIf == nil {
+		return !errors.Is(err, breaker.ErrOpen), nil
+	}
+	ask := func(context.Context) (bool, error) { return retryIf(err), nil }
+	fault.Call(ctx, "retry RetryIf", ask, func(ok bool, err error) { retry, panicked = ok, err })
+	return retry, panicked
 }

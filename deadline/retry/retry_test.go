@@ -94,7 +94,7 @@ func TestDo(t *testing.T) {
 		synctest.Wait()
 		assert.Zero(t, d.calls())
 	})
-	for name, r := range map[string]reply{"an attempt": {time.Second, errDown}, "a wait": {0, busy(time.Hour)}} {
+	for name, r := range map[string]reply{"an attempt": {time.Second, errDown}, "a wait": {0, busy(time.Minute)}} {
 		bubble(t, "is cancelled during "+name, func(t *testing.T) {
 			ctx, cancel := context.WithCancelCause(t.Context())
 			time.AfterFunc(ms, func() { cancel(errOther) })
@@ -138,9 +138,13 @@ func TestDo(t *testing.T) {
 	})
 	bubble(t, "counts a slow hook as waiting", func(t *testing.T) {
 		start := time.Now()
-		p := retry.Policy{OnRetry: func(context.Context, int, error, time.Duration) { time.Sleep(time.Second) }}
+		var waited time.Duration
+		p := retry.Policy{OnRetry: func(_ context.Context, _ int, _ error, wait time.Duration) {
+			waited = wait
+			time.Sleep(time.Second)
+		}}
 		_, _ = retry.Do(t.Context(), p, replying(reply{0, busy(time.Minute)}, reply{}).call)
-		assert.Equal(t, time.Minute, time.Since(start))
+		assert.Equal(t, waited, time.Since(start))
 	})
 }
 

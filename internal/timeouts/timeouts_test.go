@@ -3,6 +3,8 @@ package timeouts_test
 import (
 	"context"
 	"fmt"
+	"net"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,8 +16,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestIsCallResult(t *testing.T) {
-	assert.True(t, timeouts.IsCallResult(fmt.Errorf("loading: %w", fault.Timeout("too slow"))))
-	assert.False(t, timeouts.IsCallResult(fault.Canceled("unwanted")))
-	assert.False(t, timeouts.IsCallResult(context.DeadlineExceeded))
+func TestTimedOut(t *testing.T) {
+	assert.True(t, timeouts.TimedOut(fmt.Errorf("loading: %w", fault.Timeout("too slow"))))
+	assert.True(t, timeouts.TimedOut(&net.OpError{Err: os.ErrDeadlineExceeded}))
+	assert.False(t, timeouts.TimedOut(context.Canceled))
 }
