@@ -66,9 +66,12 @@ func (l *Loader[K, V]) newBatchLocked(size int) *batch[K, V] {
 	b := &batch[K, V]{keys: make([]K, 0, size), wants: make([]int, 0, size)}
 	b.values, b.done, b.node.Value = l.labels, make(chan struct{}), b
 	l.queue.PushBack(&b.node)
-	if l.cfg.Linger > 0 {
+	switch {
+	case l.cfg.Linger > 0:
 		l.setTimerLocked(b, l.cfg.Linger)
-	} else {
+	case l.unfinishedLocked() <= l.cfg.InFlight:
+		b.state = ready // it has a place, so there is no wait to limit
+	default:
 		l.readyLocked(b)
 	}
 	return b
@@ -174,17 +177,19 @@ func (l *Loader[K, V]) nextLocked() *batch[K, V] {
 // it again, so one at a time is enough.
 func (l *Loader[K, V]) dispatchLocked() {
 	if !l.starting && l.nextLocked() != nil {
-		l.starting = true
-		go l.send()
+		go l.send(l.crowded)
+		l.starting, l.crowded = true, false
 	}
 }
 
 // send fetches the oldest batch, which takes keys until this goroutine gets to it.
-func (l *Loader[K, V]) send() {
+func (l *Loader[K, V]) send(crowded bool) {
 	pprof.SetGoroutineLabels(l.labels)
-	// A new goroutine runs ahead of those that were already runnable. Letting
-	// them go first gets their keys into this batch, and waits for no clock.
-	runtime.Gosched()
+	if crowded {
+		// A new goroutine runs ahead of those that were already runnable. Letting
+		// them go first gets a whole burst into this batch, and waits for no clock.
+		runtime.Gosched()
+	}
 
 	l.mu.Lock()
 	l.starting = false

@@ -74,10 +74,15 @@ type table[K comparable, V any] struct {
 // every batch of the default size would have to grow a new map.
 const keptSize = 2048
 
-func (t *table[K, V]) put(key K, v V) {
-	if t.m == nil {
-		t.m = make(map[K]V)
+// reserve makes an empty table ready for n entries.
+func (t *table[K, V]) reserve(n int) {
+	if len(t.m) == 0 && n > t.peak {
+		t.m, t.peak = make(map[K]V, n), n
 	}
+}
+
+func (t *table[K, V]) put(key K, v V) {
+	t.reserve(1)
 	t.m[key] = v
 	t.peak = max(t.peak, len(t.m))
 }

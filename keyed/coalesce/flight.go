@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/asynckit/asynckit/fault"
@@ -41,7 +40,7 @@ type Flight[K comparable, V any] struct {
 	timeout               time.Duration
 	errTimeout, errClosed error
 
-	mu       sync.Mutex
+	mu       syncutil.SpinMutex
 	joinable table[K, *flightCall[K, V]]
 	running  syncutil.List[*flightCall[K, V]] // also those forgotten, abandoned or timed out
 	closed   bool

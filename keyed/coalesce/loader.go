@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/asynckit/asynckit/fault"
@@ -60,11 +59,12 @@ type Loader[K comparable, V any] struct {
 	labels                                  context.Context
 	errTimeout, errWait, errFull, errClosed error
 
-	mu       sync.Mutex
+	mu       syncutil.SpinMutex
 	waiting  table[K, place[K, V]]       // every key in queue
 	queue    syncutil.List[*batch[K, V]] // batches not yet sent, oldest first
 	running  syncutil.List[*batch[K, V]] // also those abandoned or timed out
 	starting bool                        // a goroutine is on its way to send the oldest batch
+	crowded  bool                        // since the last one started, a caller has found others here
 	closed   bool
 	closers  syncutil.Closers
 	stats    LoaderStats
@@ -173,6 +173,8 @@ func (l *Loader[K, V]) join(keys []K, shares []share[K, V]) ([]share[K, V], erro
 		l.stats.Rejected++
 		return nil, l.errFull
 	}
+	l.crowded = l.crowded || l.unfinishedLocked() > 0
+	l.waiting.reserve(min(len(keys), l.cfg.MaxKeys))
 	var last *batch[K, V]
 	first := 0
 	for i, key := range keys {
