@@ -66,10 +66,12 @@ func (g *Guard[T]) finish(outcome Outcome, v T, err error, timeout uint64) bool 
 	if timer != nil {
 		timer.Stop()
 	}
-	// A fallback does not hide from the work that it took too long.
-	if overdue && outcome != Canceled || err != nil && fault.IsTimeout(err) {
+	switch {
+	case overdue && outcome != Canceled: // a fallback does not hide from the work that it took too long
 		g.work.Cancel(ErrTimeout)
-	} else {
+	case err != nil && fault.IsTimeout(err):
+		g.work.CancelForSibling(ErrTimeout)
+	default:
 		g.work.Cancel(ErrCanceled)
 	}
 	g.wrapUp(deliver)

@@ -1,6 +1,10 @@
 package guard
 
-import "strconv"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
 
 // An Outcome is how a guard finished.
 type Outcome int8
@@ -21,4 +25,18 @@ func (o Outcome) String() string {
 		return "Outcome(" + strconv.Itoa(int(o)) + ")"
 	}
 	return names[o]
+}
+
+// MarshalText returns the word that String does.
+func (o Outcome) MarshalText() ([]byte, error) { return []byte(o.String()), nil }
+
+// UnmarshalText reads a word that String returns, in any letter case.
+func (o *Outcome) UnmarshalText(text []byte) error {
+	for known := Pending; known <= Canceled; known++ {
+		if strings.EqualFold(string(text), known.String()) {
+			*o = known
+			return nil
+		}
+	}
+	return fmt.Errorf("guard: unknown outcome %q", text)
 }

@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
-
-	"github.com/asynckit/asynckit/internal/work"
 )
 
 // Draining returns a channel that is closed when [Intake] begins, for the
@@ -30,11 +28,13 @@ func Hold(ctx context.Context) (release func()) {
 	if c == nil {
 		return func() {}
 	}
-	c.Hold()
+	c.server.mu.Lock()
+	c.holdLocked()
+	c.server.mu.Unlock()
 	var released atomic.Bool
 	return func() {
 		if !released.Swap(true) {
-			c.Release()
+			c.release()
 		}
 	}
 }
@@ -56,8 +56,10 @@ type conn struct {
 	sized    bool          // and it has a Content-Length
 }
 
+type connKey struct{}
+
 func connOf(ctx context.Context) *conn {
-	c, _ := ctx.Value(work.HolderKey{}).(*conn)
+	c, _ := ctx.Value(connKey{}).(*conn)
 	return c
 }
 
@@ -97,7 +99,7 @@ func (s *server) accepted(ctx context.Context, nc net.Conn) context.Context {
 	if s.redialled != 0 {
 		s.redialled = s.now() + lull
 	}
-	return work.WithHolder(ctx, c)
+	return context.WithValue(ctx, connKey{}, c)
 }
 
 func (s *server) track(nc net.Conn, state http.ConnState) {
@@ -146,7 +148,7 @@ func (c *conn) serve(handler http.Handler, w http.ResponseWriter, r *http.Reques
 	c.touchLocked()
 	c.busy = c.used + lull
 	s.mu.Unlock()
-	defer c.Release()
+	defer c.release()
 
 	rw := &responseWriter{conn: c, http1: r.ProtoMajor == 1}
 	rw.ResponseWriter = w
@@ -154,20 +156,13 @@ func (c *conn) serve(handler http.Handler, w http.ResponseWriter, r *http.Reques
 	rw.start(http.StatusOK)
 }
 
-// Hold counts one more piece of work that the drain must wait for.
-func (c *conn) Hold() {
-	c.server.mu.Lock()
-	defer c.server.mu.Unlock()
-	c.holdLocked()
-}
-
+// holdLocked counts one more piece of work that the drain must wait for.
 func (c *conn) holdLocked() {
 	c.running++
 	c.server.running++
 }
 
-// Release undoes one Hold.
-func (c *conn) Release() {
+func (c *conn) release() {
 	s := c.server
 	s.mu.Lock()
 	c.running--

@@ -51,15 +51,21 @@ func (p *Problem) filled() *Problem {
 // From returns a new Problem for err: the one that err wraps, else 504 for a
 // timeout, 503 or 429 for a refusal, and 500 for the rest. It never copies
 // err's own text.
+//
+// A retry that stopped because it was told to wait too long is a 503 with that
+// wait as its RetryAfter, whatever it wraps. Only a Problem outside it wins.
 func From(err error) *Problem {
 	p, _ := errors.AsType[*Problem](err)
+	if later, ok := errors.AsType[postponed](err); ok && (p == nil || errors.Is(later, p)) {
+		p = unavailable(later.RetryAfter())
+	}
 	refused, _ := errors.AsType[*fault.RefusedError](err)
 	switch {
 	case p != nil:
 	case fault.IsTimeout(err):
 		p = &Problem{Status: http.StatusGatewayTimeout, Code: "timeout"}
 	case refused != nil:
-		p = &Problem{Status: http.StatusServiceUnavailable, Code: "unavailable", RetryAfter: max(refused.RetryAfter(), time.Second)}
+		p = unavailable(refused.RetryAfter())
 		if errors.Is(refused, fault.ErrRateLimited) {
 			p.Status, p.Code = http.StatusTooManyRequests, "rate_limited"
 		}
@@ -67,6 +73,18 @@ func From(err error) *Problem {
 		p = &Problem{Code: "internal"}
 	}
 	return p.filled()
+}
+
+// postponed is the error of package retry that keeps a hint. That package
+// imports this one, so its type cannot be named here.
+type postponed interface {
+	error
+	Postponed()
+	RetryAfter() time.Duration
+}
+
+func unavailable(wait time.Duration) *Problem {
+	return &Problem{Status: http.StatusServiceUnavailable, Code: "unavailable", RetryAfter: max(wait, time.Second)}
 }
 
 // Write sends p as the response.

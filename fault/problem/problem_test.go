@@ -70,3 +70,19 @@ func BenchmarkFrom(b *testing.B) {
 		_ = problem.From(refusal)
 	}
 }
+
+// A postponed stands for the error of a retry that was told to wait too long.
+type postponed struct{ error }
+
+func (postponed) Postponed()                {}
+func (postponed) RetryAfter() time.Duration { return time.Hour }
+func (p postponed) Unwrap() []error         { return []error{context.DeadlineExceeded, p.error} }
+
+func TestAPostponedRetryKeepsItsHint(t *testing.T) {
+	want := &problem.Problem{Status: 503, Title: "Service Unavailable", Code: "unavailable", RetryAfter: time.Hour}
+	for _, inner := range []error{errors.New("busy"), &problem.Problem{Status: 429, Detail: "theirs"}, &fault.RefusedError{Reason: fault.ErrRateLimited}} {
+		err := fmt.Errorf("calling: %w", postponed{inner})
+		assert.Equal(t, want, problem.From(err))
+		assert.Equal(t, 409, problem.From(fmt.Errorf("%w: %w", &problem.Problem{Status: 409}, err)).Status)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // An Executor calls each task that it accepts exactly once.
@@ -46,10 +47,12 @@ func (c *Call[T]) Run() {
 		c.skip(ctx.cause)
 		return
 	}
-	// Hold first: if the request has ended by then, the function is skipped.
-	if h := ctx.holder(); h != nil {
-		h.Hold()
-		defer h.Release()
+	// Enter first: if the scope has closed by then, the function is skipped or detached.
+	scope := scopeOf(ctx.parent)
+	if scope != nil {
+		n := &syncutil.Node[*Context]{Value: ctx}
+		scope.enter(n)
+		defer scope.leave(n)
 	}
 	if ctx.Err() != nil {
 		c.skip(fault.ContextErr(ctx))
@@ -64,7 +67,11 @@ func (c *Call[T]) Run() {
 	defer func() {
 		if !returned {
 			var zero T
-			err := fault.Recovered(ctx, slog.Default(), c.where, recover())
+			log, value := slog.Default(), recover()
+			if scope != nil && value != nil && value == scope.expected {
+				log = slog.New(slog.DiscardHandler)
+			}
+			err := fault.Recovered(ctx, log, c.where, value)
 			c.end().Returned(ctx, zero, err)
 		}
 	}()
@@ -82,10 +89,10 @@ func (c *Call[T]) Run() {
 // when a worker gets to it.
 func (c *Call[T]) Submit(abandon context.Context, ex Executor) {
 	unwatch := c.watch(abandon)
-	fault.Call(c.Context.parent, c.where, func(ctx context.Context) (struct{}, error) {
+	fault.Call((*submitted)(&c.Context), c.where, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, ex.Submit(ctx, func(task context.Context) {
 			unwatch()
-			c.Context.task = task
+			c.Context.setTask(task)
 			c.Run()
 		})
 	}, func(_ struct{}, err error) {

@@ -22,11 +22,14 @@ type Context struct {
 	parent context.Context
 	task   context.Context // nil unless the work is on an executor
 	real   atomic.Pointer[realContext]
+	limit  atomic.Pointer[limit] // see taskDeadline
 
-	mu          sync.Mutex
-	canceled    atomic.Bool // set under mu
-	parentFirst bool        // parent had ended when Cancel was called
-	cause       error
+	mu           sync.Mutex
+	canceled     atomic.Bool // set under mu
+	parentFirst  bool        // parent had ended when Cancel was called
+	taskInherits bool        // task has parent's values; written with task
+	sibling      bool        // cause is the failure of other work
+	cause        error
 }
 
 type realContext struct {
@@ -42,7 +45,13 @@ func (c *Context) Init(parent context.Context) { c.parent = parent }
 func (c *Context) Parent() context.Context { return c.parent }
 
 // Cancel ends c with cause, unless it has ended already.
-func (c *Context) Cancel(cause error) {
+func (c *Context) Cancel(cause error) { c.cancel(cause, false) }
+
+// CancelForSibling is Cancel for a cause that is the failure of other work. If
+// that is a timeout, it does not say that the work under c was too slow.
+func (c *Context) CancelForSibling(cause error) { c.cancel(cause, true) }
+
+func (c *Context) cancel(cause error, sibling bool) {
 	if c.canceled.Load() {
 		return
 	}
@@ -55,7 +64,7 @@ func (c *Context) Cancel(cause error) {
 	if c.canceled.Load() {
 		return
 	}
-	c.cause, c.parentFirst = cause, parentFirst
+	c.cause, c.parentFirst, c.sibling = cause, parentFirst, sibling
 	if r := c.real.Load(); r != nil {
 		r.cancel(cause)
 		if r.unwatchTask != nil {
@@ -70,9 +79,7 @@ func (c *Context) Done() <-chan struct{} { return c.realize().Done() }
 
 // Err returns nil until c ends.
 func (c *Context) Err() error {
-	if c.task != nil && c.task.Err() != nil {
-		c.followTask()
-	}
+	c.pollTask()
 	if c.real.Load() == nil && !c.canceled.Load() && c.parent.Err() == nil {
 		return nil
 	}
@@ -81,13 +88,11 @@ func (c *Context) Err() error {
 
 // Deadline returns the earlier of the parent's and the task's.
 func (c *Context) Deadline() (time.Time, bool) {
-	deadline, ok := c.parent.Deadline()
-	if c.task != nil {
-		if other, has := c.task.Deadline(); has && (!ok || other.Before(deadline)) {
-			return other, true
-		}
+	if c.task == nil {
+		return c.parent.Deadline()
 	}
-	return deadline, ok
+	l := c.taskDeadline()
+	return l.at, l.set
 }
 
 // Value returns the task's value for key, or else the parent's.
@@ -95,10 +100,9 @@ func (c *Context) Value(key any) any {
 	if key == (timeouts.TimedOutKey{}) && fault.IsTimeout(c.ownCause()) {
 		return true
 	}
-	if c.task != nil {
-		// WithoutCancel hides the value through which package context would
-		// take the task's cancellation for c's own.
-		if v := context.WithoutCancel(c.task).Value(key); v != nil {
+	// Package context must not take the task's cancellation for c's own.
+	if c.task != nil && probe.Value(key) == nil {
+		if v := c.task.Value(key); v != nil || c.taskInherits {
 			return v
 		}
 	}
@@ -115,10 +119,17 @@ func (c *Context) String() string { return "asynckit work context" }
 func (c *Context) ownCause() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.parentFirst {
+	if c.parentFirst || c.sibling {
 		return nil
 	}
 	return c.cause
+}
+
+// pollTask ends c if its task has ended, which a watcher would notice only later.
+func (c *Context) pollTask() {
+	if c.task != nil && !c.canceled.Load() && c.task.Err() != nil {
+		c.followTask()
+	}
 }
 
 func (c *Context) followTask() { c.Cancel(fault.ContextErr(c.task)) }
@@ -127,9 +138,7 @@ func (c *Context) realize() *realContext {
 	if r := c.real.Load(); r != nil {
 		return r
 	}
-	if c.task != nil && c.task.Err() != nil {
-		c.followTask()
-	}
+	c.pollTask()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if r := c.real.Load(); r != nil {
