@@ -26,8 +26,8 @@ const (
 
 	// A waiter that gets notifications still asks this often, to show that it lives.
 	leaseHeartbeat = time.Second
-	// A waiter that gets none asks often at first, since most slots are held
-	// briefly, and then less often.
+	// A waiter that gets none asks often while the queue moves, and less often
+	// the longer it stands still.
 	minLeasePoll, maxLeasePoll = 2 * time.Millisecond, 100 * time.Millisecond
 	// minLeaseRecheck paces the waiters of a slot that has expired, but that a
 	// checked transaction still keeps.
@@ -41,15 +41,16 @@ const (
 
 // syncState is what one sync of a [Lease] leaves for the next.
 type syncState struct {
-	round     int64
-	queued    bool          // the database may have this owner in its queue
-	lastUse   time.Time     // when this owner last held or wanted a slot
-	lastGrant time.Time     // when it last got one
-	took      time.Duration // how long the last statement took
-	failure   error         // of the last sync
-	backoff   time.Duration
-	retryAt   time.Time
-	loggedAt  time.Time
+	round    int64
+	queued   bool          // the database may have this owner in its queue
+	place    int           // in that queue, from 1
+	movedAt  time.Time     // when the owner last got a slot or another place
+	lastUse  time.Time     // when it last held or wanted a slot
+	took     time.Duration // how long the last statement took
+	failure  error         // of the last sync
+	backoff  time.Duration
+	retryAt  time.Time
+	loggedAt time.Time
 }
 
 // A syncRequest is a lease's state, as the procedure lease_sync takes it.
@@ -65,6 +66,7 @@ type syncRequest struct {
 type syncReply struct {
 	sent             time.Time
 	renewed, granted []int64
+	place            int
 	recheck          *float64 // in seconds
 }
 
@@ -227,7 +229,7 @@ func (l *Lease) send(ctx context.Context, conns *leaseConns, req *syncRequest) (
 			[]byte(l.cfg.Name), l.key, l.owner, l.round, min(l.cfg.Slots, math.MaxInt32), l.cfg.TTL,
 			req.held, req.renew, waited, min(len(req.tries), req.room), patience, leaseHeartbeat + patience,
 		}
-	}, &reply.renewed, &reply.granted, &reply.recheck)
+	}, &reply.renewed, &reply.granted, &reply.place, &reply.recheck)
 	return reply, err
 }
 
@@ -264,7 +266,6 @@ func (l *Lease) apply(req *syncRequest, reply syncReply, conns *leaseConns) (que
 		default:
 			l.syncByLocked(now)
 		}
-		l.lastGrant = now
 	}
 	l.refuseTriesLocked(req, ErrHeld)
 
@@ -273,7 +274,10 @@ func (l *Lease) apply(req *syncRequest, reply syncReply, conns *leaseConns) (que
 			l.syncByLocked(c.renewed.Add(l.renewEvery()))
 		}
 	}
-	l.queued = len(reply.granted) < len(req.waiting)
+	if len(reply.granted) > 0 || reply.place != l.place {
+		l.place, l.movedAt = reply.place, now
+	}
+	l.queued = reply.place > 0
 	if l.queued {
 		l.syncByLocked(now.Add(l.pollLocked(reply, conns.listening.Load())))
 	}
@@ -287,9 +291,11 @@ func (l *Lease) pollLocked(reply syncReply, listening bool) time.Duration {
 	}
 	poll := leaseHeartbeat
 	if !listening {
-		// A slot then goes unnoticed for at most a quarter of the wait for it.
-		waited := min(time.Since(l.lastGrant), time.Since(oldest(&l.waiters).arrived))
-		poll = min(max(waited/4, minLeasePoll), maxLeasePoll)
+		// At the front of the queue, a free slot goes unnoticed for at most a quarter
+		// of the time that it was held. Those further back can ask less often.
+		turnsAway := time.Duration(1 + (l.place-1)/l.cfg.Slots)
+		poll = min(max(time.Since(l.movedAt)/4, minLeasePoll), maxLeasePoll)
+		poll = min(poll*turnsAway, maxLeasePoll)
 	}
 	if reply.recheck != nil && *reply.recheck < poll.Seconds() {
 		poll = min(poll, max(time.Duration(*reply.recheck*float64(time.Second)), minLeaseRecheck))

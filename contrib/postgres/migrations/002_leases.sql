@@ -52,6 +52,7 @@ CREATE PROCEDURE asynckit.lease_sync(
     p_stay     interval,   -- how long the owner stays in the queue without another call
     INOUT renewed bigint[] DEFAULT NULL,
     INOUT granted bigint[] DEFAULT NULL,
+    INOUT place   integer DEFAULT 0, -- in the queue, from 1, of the owner's first caller that still waits
     INOUT recheck double precision DEFAULT NULL -- seconds until a slot may come free unannounced
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -66,6 +67,11 @@ DECLARE
 BEGIN
     COMMIT;
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    -- These tables have few rows, so the planner would read them whole. Between
+    -- vacuums a busy lease fills them with dead rows, which only an index scan learns to skip.
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off;
+    SET LOCAL plan_cache_mode = force_generic_plan;
     PERFORM pg_advisory_xact_lock(p_key);
     v_now := clock_timestamp();
     v_since := ARRAY(SELECT statement_timestamp() - unnest(p_waited));
@@ -98,7 +104,7 @@ BEGIN
     SELECT count(*), count(*) FILTER (WHERE owner = p_owner), array_agg(owner) FILTER (WHERE owner <> p_owner)
     INTO v_served, v_ours, v_others
     FROM (
-        SELECT owner, slots, row_number() OVER (ORDER BY since, owner) AS place
+        SELECT owner, slots, row_number() OVER (ORDER BY since, owner) AS nth
         FROM (
             SELECT owner, slots, unnest(since) AS since FROM asynckit.lease_waiter
             WHERE name = p_name AND owner <> p_owner AND slots > v_taken
@@ -106,7 +112,7 @@ BEGIN
             SELECT p_owner, p_slots, unnest(v_since) WHERE p_slots > v_taken
         ) callers
     ) queue
-    WHERE v_taken + place <= slots;
+    WHERE v_taken + nth <= slots;
 
     FOR i IN 1 .. v_ours + least(p_tries, greatest(p_slots - v_taken - v_served, 0)) LOOP
         INSERT INTO asynckit.lease_grant (name, owner, round, expires_at)
@@ -133,6 +139,8 @@ BEGIN
         ON CONFLICT (name, owner) DO UPDATE
         SET since = excluded.since, patience = excluded.patience, notified = false, expires_at = excluded.expires_at;
 
+        SELECT 1 + count(*) INTO place FROM asynckit.lease_waiter w, unnest(w.since) AS s (since)
+        WHERE w.name = p_name AND s.since < v_since[v_ours + 1];
         recheck := extract(epoch FROM least(
             (SELECT min(expires_at) FROM asynckit.lease_grant WHERE name = p_name),
             (SELECT min(expires_at) FROM asynckit.lease_waiter WHERE name = p_name AND notified)) - v_now);
