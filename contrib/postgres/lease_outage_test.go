@@ -115,3 +115,17 @@ func TestLeaseGrantThatArrivesTooLateIsNotUsed(t *testing.T) {
 	h := holdLease(t, newLease(t, pool, postgres.LeaseConfig{TTL: 300 * time.Millisecond}))
 	assert.Greater(t, h.token.Number, int64(1))
 }
+
+func TestLeaseListensAgainAfterItsConnectionBreaks(t *testing.T) {
+	pool := leaseDB(t)
+	holdLease(t, newLease(t, pool, postgres.LeaseConfig{}))
+	askLease(t, newLease(t, pool, postgres.LeaseConfig{}))
+	var pid int
+	for range 2 {
+		eventually(t, "a new listener", func() bool {
+			return pool.QueryRow(t.Context(), `
+				SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%' AND pid <> $1`, pid).Scan(&pid) == nil
+		})
+		exec(t, pool, `SELECT pg_terminate_backend($1)`, pid)
+	}
+}

@@ -116,3 +116,18 @@ func TestLeasesOfAPoolShareFewConnections(t *testing.T) {
 	assert.LessOrEqual(t, opened.Load(), int64(4))
 	eventually(t, "idle leases to close their connections", func() bool { return closed.Load() == opened.Load() })
 }
+
+func TestLeaseGrantsAreDurableWhateverTheSessionSays(t *testing.T) {
+	pool := leaseDB(t)
+	exec(t, pool, `
+		CREATE TABLE committed (setting text);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+			BEGIN INSERT INTO committed VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER note AFTER INSERT ON asynckit.lease_grant INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+		CREATE CONSTRAINT TRIGGER note AFTER INSERT ON asynckit.lease_schedule INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`)
+	hasty := poolWith(t, pool.Config().ConnString(), func(c *pgxpool.Config) { c.ConnConfig.RuntimeParams["synchronous_commit"] = "off" })
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	require.NoError(t, postgres.Every(hasty, "task", time.Hour, func(context.Context) error { stop(); return nil })(ctx))
+	assert.Equal(t, []string{"on", "on"}, query[[]string](t, pool, `SELECT array_agg(setting) FROM committed`))
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/asynckit/asynckit/contrib/postgres"
 	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
 	"github.com/asynckit/asynckit/deadline/retry"
 )
@@ -104,18 +105,20 @@ func TestTransferNeitherDeadlocksNorOverdraws(t *testing.T) {
 
 func TestAStalledHolderIsFencedOff(t *testing.T) {
 	ctx, db := open(t)
-	stalled, err := Acquire(ctx, db, "daily", 0) // it has expired already
-	require.NoError(t, err)
-	require.NoError(t, Publish(ctx, db, "daily", "draft", stalled))
+	require.NoError(t, postgres.Migrate(ctx, db))
+	publish := func(build func(context.Context) (string, error)) error {
+		lease := postgres.NewLease(db, postgres.LeaseConfig{Name: "daily", TTL: time.Hour})
+		defer lease.Close(ctx)
+		return Publish(ctx, db, lease, "daily", build)
+	}
 
-	assert.EqualValues(t, 1, winners(t, ErrHeld, func(int) error {
-		token, err := Acquire(ctx, db, "daily", time.Hour)
-		if err == nil {
-			assert.NoError(t, Publish(ctx, db, "daily", "first", token))
-			assert.NoError(t, Publish(ctx, db, "daily", "second", token))
-		}
-		return err
-	}))
-	assert.ErrorIs(t, Publish(ctx, db, "daily", "stale", stalled), ErrFenced)
-	assert.Equal(t, "second", get[string](t, db, `SELECT body FROM report`))
+	err := publish(func(context.Context) (string, error) {
+		// The hour passes, unnoticed by this holder, and another publishes.
+		_, err := db.Exec(ctx, `UPDATE asynckit.lease_grant SET expires_at = now()`)
+		require.NoError(t, err)
+		return "stale", publish(func(context.Context) (string, error) { return "fresh", nil })
+	})
+	assert.ErrorIs(t, err, postgres.ErrLeaseLost)
+	assert.ErrorIs(t, publish(func(context.Context) (string, error) { return "", assert.AnError }), assert.AnError)
+	assert.Equal(t, "fresh", get[string](t, db, `SELECT body FROM report`))
 }

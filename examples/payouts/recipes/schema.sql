@@ -4,14 +4,7 @@ CREATE TABLE account (
     version bigint NOT NULL DEFAULT 0 -- every writer of balance raises it
 );
 
-CREATE TABLE lease (
-    name    text PRIMARY KEY,
-    token   bigint NOT NULL,
-    expires timestamptz NOT NULL
-);
-
 CREATE TABLE report (
-    name  text PRIMARY KEY,
-    body  text NOT NULL,
-    token bigint NOT NULL -- the highest that has written
+    name text PRIMARY KEY,
+    body text NOT NULL
 );
