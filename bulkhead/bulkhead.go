@@ -104,12 +104,14 @@ func Do[T any](ctx context.Context, b *Bulkhead, wait time.Duration, fn func(con
 	if fn == nil {
 		panic("bulkhead: Do: fn is nil")
 	}
-	permit, err := b.TryAcquire(ctx, wait)
-	if err != nil {
-		var zero T
-		return zero, err
+	// No Permit is made, since its guard against a second release costs as much as the release.
+	if ctx.Err() != nil || !b.takeFree(1) {
+		if _, err := b.take(ctx, 1, wait); err != nil {
+			var zero T
+			return zero, err
+		}
 	}
-	defer permit.Release()
+	defer b.release(1)
 	return fn(ctx)
 }
 
@@ -117,21 +119,46 @@ func (b *Bulkhead) acquire(ctx context.Context, p *Permit, n int, timeout time.D
 	if n < 1 {
 		mustBePositive("AcquireN: n", n)
 	}
-	if ctx.Err() != nil {
-		return nil, fault.ContextErr(ctx)
-	}
-	for free := b.free.Load(); free >= int64(n); free = b.free.Load() {
-		if b.free.CompareAndSwap(free, free-int64(n)) {
-			p.from, p.n = b, n
-			return p, nil
+	if ctx.Err() != nil || !b.takeFree(n) {
+		var err error
+		if p.waited, err = b.take(ctx, n, timeout); err != nil {
+			return nil, err
 		}
-		syncutil.Pause()
-	}
-	if err := b.acquireSlow(ctx, n, timeout); err != nil {
-		return nil, err
 	}
 	p.from, p.n = b, n
 	return p, nil
+}
+
+// takeFree makes one try at taking n permits without the lock.
+func (b *Bulkhead) takeFree(n int) bool {
+	free := b.free.Load()
+	return free >= int64(n) && b.free.CompareAndSwap(free, free-int64(n))
+}
+
+// take goes on where the first try has failed, and reports whether it had to queue.
+func (b *Bulkhead) take(ctx context.Context, n int, timeout time.Duration) (waited bool, err error) {
+	if ctx.Err() != nil {
+		return false, fault.ContextErr(ctx)
+	}
+	for b.free.Load() >= int64(n) {
+		syncutil.Pause()
+		if b.takeFree(n) {
+			return false, nil
+		}
+	}
+	return b.acquireSlow(ctx, n, timeout)
+}
+
+func (b *Bulkhead) release(n int) {
+	if b.free.Add(int64(n)) < 0 {
+		b.passOn()
+	}
+}
+
+// passOn hands released permits to whoever waits for them.
+func (b *Bulkhead) passOn() {
+	b.lock()   // counts the release
+	b.unlock() // serves the waiters
 }
 
 // A Permit is the right to do one piece of work. It must not be copied.
@@ -139,6 +166,7 @@ type Permit struct {
 	from     *Bulkhead
 	n        int
 	released atomic.Bool
+	waited   bool
 }
 
 // Release gives back all that the permit stands for. It may be called from any
@@ -147,11 +175,14 @@ func (p *Permit) Release() {
 	if p == nil || p.from == nil {
 		return
 	}
-	if b, n := p.from, int64(p.n); !p.released.Swap(true) && b.free.Add(n) < 0 {
-		b.lock()   // counts the release
-		b.unlock() // passes it on
+	if b, n := p.from, p.n; !p.released.Swap(true) {
+		b.release(n)
 	}
 }
+
+// Waited reports whether the caller had to queue for the permit. If so, a deadline
+// that passes during the work may have been used up by the wait.
+func (p *Permit) Waited() bool { return p != nil && p.waited }
 
 func (b *Bulkhead) lock() {
 	b.mu.Lock()

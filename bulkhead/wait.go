@@ -24,15 +24,15 @@ type waiter struct {
 	nextToWake      *waiter
 }
 
-func (b *Bulkhead) acquireSlow(ctx context.Context, n int, timeout time.Duration) error {
+func (b *Bulkhead) acquireSlow(ctx context.Context, n int, timeout time.Duration) (waited bool, err error) {
 	var w *waiter
 	if timeout > 0 && b.maxWaiting > 0 {
 		w = &waiter{n: n, timeout: timeout, woken: make(chan struct{})}
 	} else if n == 1 && b.free.Load() == 0 {
-		return b.refuse(b.errFull)
+		return false, b.refuse(b.errFull)
 	}
 	if queued, err := b.takeOrQueue(n, w); !queued {
-		return err
+		return false, err
 	}
 
 	if done := ctx.Done(); done == nil {
@@ -42,16 +42,16 @@ func (b *Bulkhead) acquireSlow(ctx context.Context, n int, timeout time.Duration
 		case <-w.woken:
 		case <-done:
 			if b.leave(w) {
-				return fault.ContextErr(ctx)
+				return true, fault.ContextErr(ctx)
 			}
 		}
 	}
 	if w.err == nil && ctx.Err() != nil {
 		// The grant and the end of ctx landed together. A dead context takes nothing.
-		(&Permit{from: b, n: n}).Release()
-		return fault.ContextErr(ctx)
+		b.release(n)
+		return true, fault.ContextErr(ctx)
 	}
-	return w.err
+	return true, w.err
 }
 
 // takeOrQueue takes n permits, refuses them, or queues w if that is not nil.

@@ -1,0 +1,204 @@
+package dependency
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/asynckit/asynckit/bulkhead"
+)
+
+const (
+	// A response that is not returned is read up to drainLimit bytes and for up to
+	// drainTime, so that its connection can be used again. Error pages are short.
+	// Beyond that, a new connection is cheaper than reading on.
+	drainLimit = 32 << 10
+	drainTime  = 100 * time.Millisecond
+)
+
+var errDropped = errors.New("dependency: the rest of the body was dropped for a retry that was then refused")
+
+// An exchange is one HTTP attempt, from its permit to the end of its response's
+// body. It is that body, as the caller sees it.
+//
+// One timer enforces Config.Timeout. It runs while we wait for the other side, for
+// the headers or in a read of the body. It stands still while the transport waits
+// for the request's own body, because then the silence is ours.
+type exchange struct {
+	d      *Dependency
+	permit *bulkhead.Permit
+	parent context.Context // the request's
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// Set by send.
+	response *http.Response
+	body     io.ReadCloser // the transport's; nil if there is none, or once drained
+	stream   bool          // silence in the body is normal
+
+	mu           sync.Mutex
+	timer        *time.Timer
+	waiting      bool // for the other side
+	uploading    bool // in a read of the request's body
+	uploadErr    bool // such a read has failed
+	uploadClosed bool
+	ended        bool
+	unwatch      func() bool // stops watching parent
+}
+
+func newExchange(parent context.Context, d *Dependency, permit *bulkhead.Permit) *exchange {
+	x := &exchange{d: d, permit: permit, parent: parent}
+	x.ctx, x.cancel = context.WithCancelCause(parent)
+	return x
+}
+
+// send sends a copy of r with that body, and waits for the response's headers.
+// Unless there is a body to read, the exchange has ended when send returns.
+func (x *exchange) send(next http.RoundTripper, r *http.Request, body io.ReadCloser) (timedOut bool, err error) {
+	defer func() {
+		if x.body == nil {
+			x.end()
+		}
+	}()
+	out := r.WithContext(x.ctx)
+	if out.Body = body; hasBody(out) {
+		x.watchUpload(out)
+	}
+	x.set(&x.waiting, true)
+	resp, err := next.RoundTrip(out)
+	x.set(&x.waiting, false)
+
+	timedOut = x.d.timedOut(x.ctx)
+	if err != nil {
+		return timedOut, x.explain(err)
+	}
+	x.response = resp
+	if hasEnded(r.Method, resp) {
+		if resp.Body != nil {
+			_ = resp.Body.Close() // nothing is left to fail
+		}
+		resp.Body = http.NoBody
+		return timedOut, nil
+	}
+
+	x.body, x.stream, resp.Body = resp.Body, isStream(resp), x
+	if conn, ok := x.body.(io.Writer); ok && resp.StatusCode == http.StatusSwitchingProtocols {
+		resp.Body = upgraded{x, conn}
+	}
+	if x.parent.Done() != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		if !x.ended {
+			x.unwatch = context.AfterFunc(x.parent, x.end)
+		}
+	}
+	return timedOut, nil
+}
+
+// set changes x.waiting or x.uploading. That is progress, so the timer starts anew.
+func (x *exchange) set(state *bool, to bool) {
+	limit := x.d.cfg.Timeout
+	if limit < 0 {
+		return
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	*state = to
+	switch run := x.waiting && !x.uploading && !x.ended; {
+	case run && x.timer == nil:
+		x.timer = time.AfterFunc(limit, func() { x.cancel(x.d.errTimeout) })
+	case run:
+		x.timer.Reset(limit)
+	case x.timer != nil:
+		x.timer.Stop()
+	}
+}
+
+// explain returns err as a timeout if that was its cause. HTTP/2 reports only a cancellation.
+func (x *exchange) explain(err error) error {
+	if !x.d.timedOut(x.ctx) {
+		return err
+	}
+	if errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	return x.d.afterTimeout(err)
+}
+
+// end frees the context and the permit. It may be called many times.
+func (x *exchange) end() {
+	x.mu.Lock()
+	x.ended = true
+	if x.timer != nil {
+		x.timer.Stop()
+	}
+	if x.unwatch != nil {
+		x.unwatch()
+	}
+	x.mu.Unlock()
+	// If the parent has ended, its cause may not have reached x.ctx yet.
+	x.cancel(context.Cause(x.parent))
+	x.permit.Release()
+}
+
+func (x *exchange) Read(p []byte) (int, error) {
+	if !x.stream {
+		x.set(&x.waiting, true)
+		defer x.set(&x.waiting, false)
+	}
+	n, err := x.body.Read(p)
+	if err != nil {
+		if err != io.EOF {
+			err = x.explain(err)
+		}
+		x.end()
+	}
+	return n, err
+}
+
+func (x *exchange) Close() error {
+	defer x.end()
+	return x.body.Close()
+}
+
+// drain ends an exchange whose response the caller is not expected to get. What it
+// has read stays readable, for the case that the retry is refused.
+func (x *exchange) drain() {
+	if x.body == nil {
+		return
+	}
+	x.permit.Release()
+	timer := time.AfterFunc(drainTime, x.end)
+	defer timer.Stop()
+	head, err := io.ReadAll(io.LimitReader(x.body, drainLimit+1))
+	_ = x.Close() // nobody wants the rest
+
+	var kept io.Reader = bytes.NewReader(head)
+	if err != nil || len(head) > drainLimit {
+		kept = io.MultiReader(kept, droppedRest{})
+	}
+	x.body, x.response.Body = nil, io.NopCloser(kept)
+}
+
+// droppedRest keeps a body that was cut short from passing for a whole one.
+type droppedRest struct{}
+
+func (droppedRest) Read([]byte) (int, error) { return 0, errDropped }
+
+// upgraded is the body of a 101 response, which is a connection.
+type upgraded struct {
+	*exchange
+	io.Writer
+}
+
+// CloseWrite lets a reverse proxy pass on a half close.
+func (u upgraded) CloseWrite() error {
+	if conn, ok := u.Writer.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return http.ErrNotSupported
+}

@@ -1,0 +1,462 @@
+package dependency_test
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/asynckit/asynckit/admission/breaker"
+	"github.com/asynckit/asynckit/bulkhead/dependency"
+	"github.com/asynckit/asynckit/deadline"
+	"github.com/asynckit/asynckit/deadline/retry"
+	"github.com/asynckit/asynckit/internal/testkit"
+	"github.com/asynckit/asynckit/mdc"
+)
+
+const stubURL = "http://ledger.test/"
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+type reader func([]byte) (int, error)
+
+func (f reader) Read(p []byte) (int, error) { return f(p) }
+
+// A watched body counts its first Close.
+type watched struct {
+	io.ReadCloser
+	closes *atomic.Int32
+	once   sync.Once
+}
+
+func (w *watched) Close() error {
+	w.once.Do(func() { w.closes.Add(1) })
+	return w.ReadCloser.Close()
+}
+
+// A stub is a transport that needs no network, for tests in virtual time.
+type stub struct {
+	respond             func(n int, r *http.Request) (*http.Response, error)
+	calls, open, closed atomic.Int32
+}
+
+func (s *stub) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Body != nil {
+		defer r.Body.Close()
+	}
+	resp, err := s.respond(int(s.calls.Add(1)), r)
+	if err == nil {
+		s.open.Add(1)
+		resp.Body = &watched{ReadCloser: resp.Body, closes: &s.closed}
+	}
+	return resp, err
+}
+
+func response(status int, body io.Reader) *http.Response {
+	return &http.Response{StatusCode: status, Header: http.Header{}, Body: io.NopCloser(body)}
+}
+
+// always answers with the attempt's number as the body, or fails with err.
+func always(status int, err error) *stub {
+	return &stub{respond: func(n int, _ *http.Request) (*http.Response, error) {
+		if err != nil {
+			return nil, err
+		}
+		return response(status, strings.NewReader(fmt.Sprint(n))), nil
+	}}
+}
+
+func through(d *dependency.Dependency, next http.RoundTripper) *http.Client {
+	return &http.Client{Transport: d.Transport(next)}
+}
+
+func get(ctx context.Context) *http.Request { return request(ctx, http.MethodGet, stubURL, nil) }
+
+// trickle gives n bytes, each after that gap.
+func trickle(ctx context.Context, n int, gap time.Duration) io.Reader {
+	return reader(func(p []byte) (int, error) {
+		if n--; n < 0 {
+			return 0, io.EOF
+		}
+		if err := sleep(ctx, gap); err != nil {
+			return 0, err
+		}
+		return copy(p, "x"), nil
+	})
+}
+
+func TestStatuses(t *testing.T) {
+	for status, failure := range map[int]bool{
+		200: false, 400: false, 404: false, 409: false, 501: false, 505: false, 600: false,
+		408: true, 429: true, 500: true, 502: true, 503: true, 504: true, 599: true,
+	} {
+		bubble(t, fmt.Sprint(status), func(t *testing.T) {
+			d, s := dependency.New(config{}), always(status, nil)
+			got, body := fetch(t, through(d, s), get(t.Context()))
+			assert.Equal(t, status, got)
+			assert.Equal(t, map[bool][2]int{false: {1, 0}, true: {3, 3}}[failure], counted(d))
+			assert.Equal(t, fmt.Sprint(s.calls.Load()), body, "the last attempt's")
+			assert.Equal(t, s.open.Load(), s.closed.Load())
+		})
+	}
+	bubble(t, "that IsFailure declines", func(t *testing.T) {
+		d := dependency.New(config{Breaker: breaker.Config{IsFailure: func(err error) bool {
+			assert.EqualError(t, err, "dependency: status 429 Too Many Requests")
+			status, ok := errors.AsType[*dependency.StatusError](err)
+			return !ok || status.Code != http.StatusTooManyRequests
+		}}})
+		_, body := fetch(t, through(d, hinting("1", "")), get(t.Context()))
+		assert.Equal(t, "1", body)
+		assert.Equal(t, [2]int{1, 0}, counted(d))
+	})
+	for ctxName, want := range map[string]int{"a client's, nearly spent": 0, "a client's, with time left": 3, "our own": 3} {
+		bubble(t, "504 under a deadline that is "+ctxName, func(t *testing.T) {
+			ctx := map[string]context.Context{
+				"a client's, nearly spent":   deadline.FromClient(timeout(t, 900*ms)),
+				"a client's, with time left": deadline.FromClient(timeout(t, time.Minute)),
+				"our own":                    timeout(t, 900*ms),
+			}[ctxName]
+			d := dependency.New(config{})
+			fetch(t, through(d, always(http.StatusGatewayTimeout, nil)), get(ctx))
+			assert.Equal(t, [2]int{want, want}, counted(d))
+		})
+	}
+}
+
+func TestWhatIsRepeated(t *testing.T) {
+	dial, reset := &net.OpError{Op: "dial", Err: errDown}, &net.OpError{Op: "read", Err: errDown}
+	for _, c := range []struct {
+		method, key string
+		stream      bool
+		err         error
+		calls       int32
+	}{
+		{http.MethodGet, "", false, reset, 3},
+		{http.MethodPut, "", false, reset, 3},
+		{http.MethodDelete, "", false, reset, 3},
+		{http.MethodPost, "", false, reset, 1},
+		{http.MethodPatch, "", false, reset, 1},
+		{http.MethodPost, " ", false, reset, 1},
+		{http.MethodPost, "7", false, reset, 3},
+		{http.MethodPost, "", false, dial, 3},
+		{http.MethodPost, "7", true, dial, 1},
+		{http.MethodGet, "", true, reset, 1},
+		{http.MethodGet, "", false, x509.UnknownAuthorityError{}, 1},
+		{http.MethodGet, "", false, &net.OpError{Op: "remote error", Err: errors.New("tls: certificate required")}, 1},
+	} {
+		bubble(t, fmt.Sprint(c), func(t *testing.T) {
+			r := request(t.Context(), c.method, stubURL, strings.NewReader("pay"))
+			r.Header.Set("Idempotency-Key", c.key)
+			if c.stream {
+				r.GetBody = nil
+			}
+			s := &stub{respond: func(_ int, r *http.Request) (*http.Response, error) {
+				body, _ := io.ReadAll(r.Body)
+				assert.Equal(t, "pay", string(body))
+				return nil, c.err
+			}}
+			_, err := through(dependency.New(config{}), s).Do(r) //nolint:bodyclose // it fails
+			assert.ErrorIs(t, err, c.err)
+			assert.Equal(t, c.calls, s.calls.Load())
+		})
+	}
+}
+
+// hinting answers 429 with those headers, and then 200.
+func hinting(retryAfter, date string) *stub {
+	return &stub{respond: func(n int, _ *http.Request) (*http.Response, error) {
+		resp := response(http.StatusOK, strings.NewReader(fmt.Sprint(n)))
+		if n == 1 {
+			resp.StatusCode, resp.Header = http.StatusTooManyRequests, http.Header{"Retry-After": {retryAfter}, "Date": {date}}
+		}
+		return resp, nil
+	}}
+}
+
+func TestRetryAfter(t *testing.T) {
+	const never = -1
+	for _, c := range []struct {
+		value, date string
+		wait        time.Duration
+	}{
+		{"5", "", 5 * time.Second},
+		{` "5" `, "", 5 * time.Second},
+		{"Sat, 01 Jan 2000 00:00:05 GMT", "", 5 * time.Second}, // a bubble's clock starts at midnight
+		{"Sat, 01 Jan 2000 07:00:05 GMT", "Sat, 01 Jan 2000 07:00:00 GMT", 5 * time.Second},
+		{"Fri, 31 Dec 1999 00:00:00 GMT", "", 0},
+		{"-5", "", 0},
+		{"soon", "", 0},
+		{"61", "", never},
+		{"99999999999999999999999", "", never},
+	} {
+		bubble(t, c.value, func(t *testing.T) {
+			d, start := dependency.New(config{Retry: retry.Policy{Base: -1}}), time.Now()
+			status, _ := fetch(t, through(d, hinting(c.value, c.date)), get(t.Context()))
+			assert.Equal(t, c.wait == never, status == http.StatusTooManyRequests)
+			wait := max(c.wait, 0)
+			assert.WithinRange(t, time.Now(), start.Add(wait), start.Add(wait+wait/5))
+		})
+	}
+}
+
+func FuzzRetryAfter(f *testing.F) {
+	f.Add("5", "")
+	f.Add("Sat, 01 Jan 2000 07:00:05 GMT", "Mon, 01 Jan 0001 07:00:00 GMT")
+	f.Fuzz(func(t *testing.T, value, date string) {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			fetch(t, through(dependency.New(config{}), hinting(value, date)), get(t.Context()))
+			assert.LessOrEqual(t, time.Since(start), 72*time.Second)
+		})
+	})
+}
+
+func TestDuringABackoff(t *testing.T) {
+	bubble(t, "nothing is held, and the caller can leave", func(t *testing.T) {
+		d, s := dependency.New(config{}), hinting("5", "")
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, func() {
+			assert.Zero(t, d.Stats().Bulkhead.InUse)
+			assert.EqualValues(t, 1, s.closed.Load())
+			cancel()
+		})
+		_, err := through(d, s).Do(get(ctx)) //nolint:bodyclose // it fails
+		assert.ErrorIs(t, err, context.Canceled)
+	})
+	for size, whole := range map[int]bool{32 << 10: true, 1 << 20: false} {
+		bubble(t, fmt.Sprint("the breaker opens, after a body of ", size), func(t *testing.T) {
+			page := strings.NewReader(strings.Repeat("x", size))
+			s := &stub{respond: func(int, *http.Request) (*http.Response, error) { return response(http.StatusBadGateway, page), nil }}
+			resp, err := through(dependency.New(config{Breaker: breaker.Config{Window: 1}}), s).Do(get(t.Context()))
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			assert.Equal(t, http.StatusBadGateway, resp.StatusCode)
+			body, err := io.ReadAll(resp.Body)
+			assert.Equal(t, whole, err == nil)
+			assert.InDelta(t, 32<<10, len(body), 1)
+			assert.Equal(t, size-len(body), page.Len(), "no more was read")
+		})
+	}
+	bubble(t, "GetBody breaks", func(t *testing.T) {
+		d, r := dependency.New(config{}), request(t.Context(), http.MethodPut, stubURL, strings.NewReader("pay"))
+		r.GetBody = func() (io.ReadCloser, error) { return nil, errDown }
+		_, body := fetch(t, through(d, always(http.StatusBadGateway, nil)), r)
+		assert.Equal(t, "1", body)
+		assert.Equal(t, [2]int{1, 1}, counted(d))
+	})
+}
+
+func TestTheCallersRequest(t *testing.T) {
+	bubble(t, "is unchanged, and its id and time are forwarded", func(t *testing.T) {
+		var sent []string
+		s := &stub{respond: func(_ int, r *http.Request) (*http.Response, error) {
+			sent = append(sent, r.Header.Get("X-Request-Id")+" "+r.Header.Get("Grpc-Timeout"))
+			time.Sleep(time.Second)
+			return response(http.StatusBadGateway, http.NoBody), nil
+		}}
+		transport := dependency.New(config{Retry: retry.Policy{Attempts: 2, Base: -1}}).Transport(s)
+		for _, ctx := range []context.Context{mdc.WithRequestID(timeout(t, time.Minute), "r-1"), t.Context()} {
+			r := request(ctx, http.MethodPut, stubURL, strings.NewReader("pay"))
+			body := r.Body
+			resp, err := transport.RoundTrip(r)
+			require.NoError(t, err)
+			assert.NoError(t, resp.Body.Close())
+			assert.Same(t, r, resp.Request)
+			assert.Empty(t, r.Header)
+			assert.Equal(t, body, r.Body)
+		}
+		assert.Equal(t, []string{"r-1 60000000u", "r-1 59000000u", " ", " "}, sent)
+	})
+	for _, name := range []string{"sent", "refused", "too late"} {
+		bubble(t, "has its body closed when "+name, func(t *testing.T) {
+			d, ctx := dependency.New(config{}), t.Context()
+			switch name {
+			case "refused":
+				d.Breaker().ForceOpen()
+			case "too late":
+				ctx = timeout(t, 0)
+			}
+			var closes atomic.Int32
+			r := request(ctx, http.MethodPut, stubURL, &watched{ReadCloser: io.NopCloser(strings.NewReader("pay")), closes: &closes})
+			_, err := d.Transport(always(0, errDown)).RoundTrip(r) //nolint:bodyclose // it fails
+			assert.Error(t, err)
+			assert.EqualValues(t, 1, closes.Load())
+		})
+	}
+}
+
+func TestSilence(t *testing.T) {
+	const short, long = 9 * time.Second, 11 * time.Second
+	for _, c := range []struct {
+		name                               string
+		source, sink, headers, body, think time.Duration // the gaps on each side
+		contentType                        string
+		timesOut                           bool
+	}{
+		{name: "steady in every part", source: short, sink: short, headers: 0, body: short},
+		{name: "our own upload is slow", source: long},
+		{name: "the caller reads slowly", think: long},
+		{name: "an event stream", body: time.Hour, contentType: "Text/Event-Stream ; charset=utf-8"},
+		{name: "in the upload", sink: long, timesOut: true},
+		{name: "before the headers", headers: long, contentType: "text/event-stream", timesOut: true},
+		{name: "in the body", body: long, timesOut: true},
+	} {
+		bubble(t, c.name, func(t *testing.T) {
+			d := dependency.New(config{})
+			s := &stub{respond: func(_ int, r *http.Request) (*http.Response, error) {
+				for {
+					if _, err := r.Body.Read(make([]byte, 1)); err != nil {
+						break
+					}
+					_ = sleep(r.Context(), c.sink)
+				}
+				resp := response(http.StatusOK, trickle(r.Context(), 3, c.body))
+				resp.Header.Set("Content-Type", c.contentType)
+				if _ = sleep(r.Context(), c.headers); r.Context().Err() != nil {
+					return nil, r.Context().Err()
+				}
+				return resp, nil
+			}}
+			resp, err := through(d, s).Do(request(t.Context(), http.MethodPost, stubURL, trickle(t.Context(), 3, c.source)))
+			if err == nil {
+				defer resp.Body.Close()
+				for err == nil {
+					time.Sleep(c.think)
+					_, err = resp.Body.Read(make([]byte, 1))
+				}
+			}
+			assert.Equal(t, c.timesOut, os.IsTimeout(err), err)
+			assert.Equal(t, c.timesOut, err != io.EOF, err)
+			assert.Zero(t, d.Stats().Bulkhead.InUse)
+			assert.Equal(t, c.sink == long || c.headers == long, d.Stats().Breaker.Failures == 1, "judged at the headers")
+		})
+	}
+}
+
+func TestAResponseHoldsItsPermit(t *testing.T) {
+	for name, end := range map[string]func(io.ReadCloser, context.CancelFunc){
+		"its body ends":    func(body io.ReadCloser, _ context.CancelFunc) { _, _ = io.ReadAll(body) },
+		"it is closed":     func(body io.ReadCloser, _ context.CancelFunc) { _ = body.Close() },
+		"its context ends": func(_ io.ReadCloser, cancel context.CancelFunc) { cancel() },
+	} {
+		bubble(t, "until "+name, func(t *testing.T) {
+			var attempt context.Context
+			d := dependency.New(hedging())
+			s := &stub{respond: func(_ int, r *http.Request) (*http.Response, error) {
+				attempt = r.Context()
+				return response(http.StatusOK, strings.NewReader("ok")), nil
+			}}
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			resp, err := through(d, s).Do(get(ctx))
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			time.Sleep(time.Hour)
+			assert.NoError(t, attempt.Err())
+			assert.Equal(t, 1, d.Stats().Bulkhead.InUse)
+			end(resp.Body, cancel)
+			synctest.Wait()
+			assert.Error(t, attempt.Err())
+			assert.Zero(t, d.Stats().Bulkhead.InUse)
+		})
+	}
+}
+
+func TestPanicsLeaveNothingOpen(t *testing.T) {
+	testkit.CaptureLogs(t)
+	d, s := dependency.New(config{Retry: retry.Policy{RetryIf: func(error) bool { panic("boom") }}}), always(http.StatusBadGateway, nil)
+	_, err := d.Transport(s).RoundTrip(get(t.Context())) //nolint:bodyclose // it fails
+	assert.IsType(t, &retry.PanicError{}, err)
+	assert.EqualValues(t, 1, s.closed.Load())
+	assert.Panics(t, func() {
+		_, _ = d.Transport(roundTripper(func(*http.Request) (*http.Response, error) { panic("boom") })).RoundTrip(get(t.Context())) //nolint:bodyclose // it panics
+	})
+	assert.Zero(t, d.Stats().Bulkhead.InUse)
+}
+
+// Whatever the server and the callers do, each response is closed, each permit comes
+// back, the limit holds, and no request is sent more often than it may be.
+func TestTransportModel(t *testing.T) {
+	rng := testkit.Rand(t)
+	bubble(t, "random traffic", func(t *testing.T) {
+		cfg := config{Limit: 8, Timeout: 30 * ms, Wait: 5 * ms, Hedge: true, HedgeAfter: 5 * ms}
+		cfg.Retry = retry.Policy{Base: 4 * ms, Budget: retry.NewBudget(retry.BudgetConfig{Ratio: 0.8})}
+		cfg.Breaker = breaker.Config{Window: 10, FailureRate: 0.7, OpenFor: 10 * ms, IsFailure: func(err error) bool {
+			status, ok := errors.AsType[*dependency.StatusError](err)
+			return !ok || status.Code != http.StatusTooManyRequests
+		}}
+		d := dependency.New(cfg)
+		var wg sync.WaitGroup
+		var running atomic.Int32
+		for range 2000 {
+			var steps [4][2]int // of each attempt: milliseconds and status
+			for i := range steps {
+				steps[i] = [2]int{rng.IntN(35), []int{200, 200, 429, 503, 0}[rng.IntN(5)]}
+			}
+			deaf, post, patience := rng.IntN(2) == 0, rng.IntN(4) == 0, time.Duration(1+rng.IntN(100))*ms
+			s := &stub{respond: func(n int, r *http.Request) (*http.Response, error) {
+				defer running.Add(-1)
+				assert.LessOrEqual(t, running.Add(1), int32(cfg.Limit))
+				takes, status := time.Duration(steps[n-1][0])*ms, steps[n-1][1]
+				if deaf {
+					time.Sleep(takes)
+				} else if err := sleep(r.Context(), takes); err != nil {
+					return nil, err
+				}
+				if status == 0 {
+					return nil, errDown
+				}
+				return response(status, strings.NewReader("body")), nil
+			}}
+			wg.Go(func() {
+				r := get(timeout(t, patience))
+				if post {
+					r.Method = http.MethodPost
+				}
+				resp, err := d.Transport(s).RoundTrip(r)
+				if err == nil {
+					body, _ := io.ReadAll(resp.Body)
+					assert.Equal(t, "body", string(body))
+					_ = resp.Body.Close()
+				}
+				time.Sleep(time.Second)
+				assert.Equal(t, s.open.Load(), s.closed.Load())
+				assert.False(t, post && s.calls.Load() > 1)
+				assert.False(t, s.calls.Load() > 0 && errors.Is(err, breaker.ErrOpen))
+			})
+			time.Sleep(time.Duration(rng.IntN(8)) * ms)
+		}
+		wg.Wait()
+		stats := d.Stats()
+		assert.Zero(t, stats.Bulkhead.InUse)
+		assert.Positive(t, stats.Breaker.Opened)
+		assert.Positive(t, stats.Bulkhead.Waits)
+	})
+}
+
+func BenchmarkTransport(b *testing.B) {
+	body := io.NopCloser(reader(func([]byte) (int, error) { return 0, io.EOF }))
+	transport := dependency.New(config{}).Transport(roundTripper(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+	}))
+	r := get(context.Background())
+	for b.Loop() {
+		resp, _ := transport.RoundTrip(r)
+		_ = resp.Body.Close()
+	}
+}
