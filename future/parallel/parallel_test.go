@@ -226,8 +226,10 @@ func TestNoAllocationPerItem(t *testing.T) {
 	testkit.Allocs(t, 16, func() { _, _ = parallel.Map(bg, 2, items, same) })
 	results := parallel.Stream(bg, parallel.Config{Limit: 2}, counting(1000), same)
 	testkit.Allocs(t, 50, func() {
-		for range results {
-			continue
+		for _, err := range results {
+			if err != nil {
+				t.Error(err)
+			}
 		}
 	})
 }

@@ -80,7 +80,8 @@ func TestWindowIsLimitPlusBuffer(t *testing.T) {
 	for buffer, window := range map[int]int{0: 3 + 3*64, 5: 8, -1: 3} {
 		synctest.Test(t, func(t *testing.T) {
 			var taken atomic.Int64
-			for v := range parallel.Stream(bg, parallel.Config{Limit: 3, Buffer: buffer}, endless(&taken), same) {
+			for v, err := range parallel.Stream(bg, parallel.Config{Limit: 3, Buffer: buffer}, endless(&taken), same) {
+				require.NoError(t, err)
 				synctest.Wait()
 				assert.EqualValues(t, v+window, taken.Load())
 				if v == 300 {
@@ -188,7 +189,8 @@ func TestLeavingTheLoopCancelsAndWaits(t *testing.T) {
 				done := make(chan any)
 				go func() {
 					defer func() { done <- recover() }()
-					for range results {
+					for _, err := range results {
+						assert.NoError(t, err)
 						synctest.Wait()
 						leave()
 						break
@@ -211,9 +213,10 @@ func TestDeliveredItemsAndResultsAreNotKept(t *testing.T) {
 			return nil
 		}
 		n := 0
-		for v := range parallel.Stream(bg, parallel.Config{}, source, func(context.Context, *[64]byte) (*[64]byte, error) {
+		for v, err := range parallel.Stream(bg, parallel.Config{}, source, func(context.Context, *[64]byte) (*[64]byte, error) {
 			return new([64]byte), nil
 		}) {
+			require.NoError(t, err)
 			synctest.Wait()
 			if n++; n == 1 {
 				result = weak.Make(v)

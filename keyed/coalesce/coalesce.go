@@ -61,7 +61,7 @@ func setting(field string, n, fallback int) int {
 // isNaN reports whether key differs from itself, so that a map could neither
 // find nor delete it. It panics for a key that no map can hold, such as a slice
 // in an interface, which is why it is called before any lock is taken.
-func isNaN[K comparable](key K) bool { return key != key } //nolint:gocritic,staticcheck // true for a NaN
+func isNaN[K comparable](key K) bool { return key != key } //nolint:gocritic // true for a NaN
 
 // A table is a map that gives back the memory of a burst, which Go's maps keep.
 // The zero value is empty.
