@@ -1,0 +1,6 @@
+package main
+
+func Example() {
+	main()
+	// Output: Ann, for request r-1 <nil>
+}
