@@ -15,10 +15,6 @@ func (e *timeoutError) Unwrap() error { return context.DeadlineExceeded }
 // Timeout lets os.IsTimeout and url.Error recognise a timeout.
 func (e *timeoutError) Timeout() bool { return true }
 
-// CallResult marks the error as what a call returned, not a deadline of the
-// context. The circuit breaker uses it to recognise a sibling's timeout.
-func (e *timeoutError) CallResult() {}
-
 // A canceledError is a cancellation with a text of its own.
 type canceledError struct{ text string }
 

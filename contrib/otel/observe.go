@@ -12,21 +12,25 @@ import (
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/bulkhead/dependency"
 	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/keyed"
+	"github.com/asynckit/asynckit/keyed/coalesce"
 	"github.com/asynckit/asynckit/telemetry"
 )
 
 // Stats is the snapshot of any primitive that [Observe] knows.
 type Stats interface {
-	bulkhead.Stats | bulkhead.PoolStats | keyed.Stats | admission.Stats | breaker.Stats | retry.Stats | job.Stats
+	bulkhead.Stats | bulkhead.PoolStats | keyed.Stats | admission.Stats | breaker.Stats | retry.Stats |
+		dependency.Stats | coalesce.FlightStats | coalesce.LoaderStats | job.Stats
 }
 
 // Observe reports a bulkhead, a pool, a keyed executor, an admission controller,
-// a breaker, a retry budget or a job backend, under its configured Name. Each
-// collection calls its Stats once.
+// a breaker, a retry budget, a flight, a loader or a job backend, under its
+// configured Name. A dependency is reported as its bulkhead, breaker and retry
+// budget. Each collection calls Stats once.
 //
 // It panics if t already observes one of the same kind and name, since the
 // figures of one would hide the other's. Calling stop ends the reports, frees the

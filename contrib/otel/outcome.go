@@ -51,6 +51,24 @@ func Guard[T any](ctx context.Context, t *Telemetry, name string, deliver func(T
 	})
 }
 
+// Func returns fn, with each call counted as pending while it runs and then timed
+// under its outcome. It fits the function of a parallel map or stream, and a
+// loader's fetch. A panic is recorded as an error, and goes on.
+func Func[T, U any](t *Telemetry, name string, fn func(context.Context, T) (U, error)) func(context.Context, T) (U, error) {
+	need(t != nil, "Func", "t")
+	need(fn != nil, "Func", "fn")
+	labelled := t.calls.prepare(nameKey.String(name))
+	return func(ctx context.Context, in T) (U, error) {
+		op, outcome := *labelled, asynchttp.Failed
+		op.began = time.Now()
+		op.begin(ctx)
+		defer func() { op.end(ctx, outcome) }()
+		out, err := fn(ctx, in)
+		outcome = outcomeOf(err)
+		return out, err
+	}
+}
+
 // Hook returns stop, timed, for a shutdown coordinator's Add. A hook that is still
 // running when its context ends is recorded at that moment, since it may never
 // return. A panic is recorded as an error, and goes on.
@@ -77,7 +95,7 @@ func Hook(t *Telemetry, name string, stop func(context.Context) error) func(cont
 	}
 }
 
-// operations are the instruments that futures, guards and requests each have.
+// operations are the instruments that futures, guards, calls and requests each have.
 type operations struct {
 	pending  metric.Int64UpDownCounter
 	duration metric.Float64Histogram
@@ -94,7 +112,7 @@ func (t *Telemetry) operations(kind, noun string) operations {
 	}
 }
 
-// An operation is one future, guard or request.
+// An operation is one future, guard, call or request.
 type operation struct {
 	*operations
 	began time.Time

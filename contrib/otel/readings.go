@@ -1,14 +1,17 @@
 package otelasync
 
 import (
+	"slices"
 	"time"
 
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/bulkhead/dependency"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/keyed"
+	"github.com/asynckit/asynckit/keyed/coalesce"
 	"github.com/asynckit/asynckit/telemetry"
 )
 
@@ -36,6 +39,7 @@ func read[S Stats](stats S) (snapshots []telemetry.Snapshot) {
 			level("active", "{request}", "Requests in flight.", s.InFlight),
 			gauge("latency", "s", "Time for which tickets have lately been held.", s.Latency.Seconds()),
 			waiting(s.Waiting), oldestWait(s.OldestWait), rejected(s.Rejected), waits(s.Waits), waitTime(s.WaitTime))
+		snapshots[0].Metrics = append(snapshots[0].Metrics, routeMetrics(s.Routes)...)
 	case breaker.Stats:
 		snapshots = snapshot("breaker", s.Name,
 			gauge("state", "", "0 if closed, 1 if half open, 2 if open.", severity[s.State]),
@@ -49,6 +53,24 @@ func read[S Stats](stats S) (snapshots []telemetry.Snapshot) {
 			level("available", "{retry}", "Retries that the budget would allow now.", s.Available),
 			count("allowed", "{retry}", "Retries and hedges allowed.", s.Retries),
 			rejected(s.Rejected))
+	case dependency.Stats:
+		snapshots = slices.Concat(read(s.Bulkhead), read(s.Breaker), read(s.Budget))
+	case coalesce.FlightStats:
+		snapshots = snapshot("flight", s.Name,
+			level("active", "{call}", "Calls that have not returned.", s.InFlight),
+			level("waiting", "{call}", "Callers that wait for a result.", s.Waiting),
+			count("calls", "{call}", "Calls started.", s.Calls),
+			count("shared", "{call}", "Callers that joined another's call.", s.Shared),
+			failed(s.Failed), timedOut(s.TimedOut), abandoned(s.Abandoned), rejected(s.Rejected))
+	case coalesce.LoaderStats:
+		snapshots = snapshot("loader", s.Name,
+			level("limit", "{batch}", "Batches that may be in flight at once.", s.MaxInFlight),
+			level("active", "{batch}", "Batches in flight.", s.InFlight),
+			level("waiting", "{key}", "Keys not yet sent.", s.Waiting),
+			count("batches", "{batch}", "Batches sent.", s.Batches),
+			count("keys", "{key}", "Keys sent.", s.Keys),
+			count("shared", "{key}", "Lookups of a key that was already waiting.", s.Shared),
+			failed(s.Failed), timedOut(s.TimedOut), abandoned(s.Abandoned), rejected(s.Rejected))
 	case job.Stats:
 		snapshots = snapshot("job", s.Name,
 			level("stored", "{job}", "Jobs that count against the limit, finished ones included.", s.Stored),
@@ -73,6 +95,16 @@ func waiting(n int) telemetry.Metric {
 func rejected(n uint64) telemetry.Metric { return count("rejected", "{call}", "Calls refused.", n) }
 func waits(n uint64) telemetry.Metric {
 	return count("waits", "{wait}", "Waits that have ended, in any way.", n)
+}
+
+func failed(n uint64) telemetry.Metric { return count("failed", "{call}", "Calls that failed.", n) }
+
+func timedOut(n uint64) telemetry.Metric {
+	return count("timed_out", "{call}", "Calls that reached their timeout.", n)
+}
+
+func abandoned(n uint64) telemetry.Metric {
+	return count("abandoned", "{call}", "Calls cancelled because all their callers left.", n)
 }
 
 func waitTime(d time.Duration) telemetry.Metric {

@@ -3,7 +3,8 @@
 // [Observe] reads a primitive's Stats whenever metrics are collected, and costs
 // the primitive nothing in between. What Stats cannot tell comes from wrappers:
 // [Executor] and [Keyed] time tasks, [Future] and [Guard] count outcomes and late
-// results, [Hook] times a step of the shutdown, and [Observer] measures and
+// results, [Func] times the items of a parallel map or the batches of a loader,
+// [Hook] times a step of the shutdown, and [Observer] measures and
 // traces the requests of package asynchttp.
 //
 // Metrics are labelled by name, route and outcome. Each name is a time series, so
@@ -52,9 +53,9 @@ type Telemetry struct {
 	tracers trace.TracerProvider          // may be nil
 	format  propagation.TextMapPropagator // may be nil
 
-	futures, guards, requests    operations
-	requestSuspend, requestWait  metric.Float64Histogram
-	taskWait, taskWork, hookTime metric.Float64Histogram
+	futures, guards, calls, requests operations
+	requestSuspend, requestWait      metric.Float64Histogram
+	taskWait, taskWork, hookTime     metric.Float64Histogram
 
 	observed sync.Map // of identity to struct{}
 }
@@ -68,6 +69,7 @@ func New(cfg Config) *Telemetry {
 	t := &Telemetry{meter: cfg.MeterProvider.Meter(scope), tracers: cfg.TracerProvider, format: cfg.Propagator}
 	t.futures = t.operations("future", "future")
 	t.guards = t.operations("guard", "guard")
+	t.calls = t.operations("call", "call")
 	t.requests = t.operations("http", "request")
 	t.requestSuspend = t.histogram("http.suspend.duration", "Time until a request's function had started its work, admission included.")
 	t.requestWait = t.histogram("http.wait.duration", "Time for which a request waited for its work.")
