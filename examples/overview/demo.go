@@ -101,8 +101,9 @@ func (s *show) report(ctx context.Context) error {
 
 func (s *show) overload(ctx context.Context) {
 	const rate, samples, every = 10 * standin.Capacity, 8, 500 * time.Millisecond
-	s.say("4. Overload: %d requests a second at a database that can answer %d. One in 20 is critical.", rate, standin.Capacity)
-	ordinary, critical := s.row("overload, ordinary"), s.row("overload, critical")
+	s.say("4. Overload: %d requests a second at a database that can answer %d.", rate, standin.Capacity)
+	s.say("   One in 20 is critical, and one in 50 comes from a quiet tenant.")
+	noisy, quiet, critical := s.row("overload, noisy"), s.row("overload, quiet"), s.row("overload, critical")
 	var pending, heap strings.Builder
 	var wg sync.WaitGroup
 	wg.Go(func() {
@@ -114,13 +115,17 @@ func (s *show) overload(ctx context.Context) {
 		}
 	})
 	offer(ctx, rate, samples*every+every/5, func(i int) {
-		if i%20 == 0 {
+		switch {
+		case i%20 == 0:
 			s.send(ctx, critical, http.MethodGet, "/accounts/1/balance", "")
-		} else {
-			s.send(ctx, ordinary, http.MethodGet, overviewOf(i), "")
+		case i%50 == 1:
+			s.send(as(ctx, "quiet"), quiet, http.MethodGet, overviewOf(i), "")
+		default:
+			s.send(ctx, noisy, http.MethodGet, overviewOf(i), "")
 		}
 	})
 	wg.Wait()
+	s.say("   %d requests shared another's call for a profile", s.service.Stats().Profiles.Shared)
 	s.say("   pending, every %v: %s\n   heap in MiB:          %s", every, &pending, &heap)
 }
 
@@ -131,7 +136,7 @@ func (s *show) slowRewards(ctx context.Context) {
 	defer s.bank.SlowRewards.Store(false)
 	offer(ctx, standin.Capacity/4, time.Second, func(i int) { s.send(ctx, t, http.MethodGet, overviewOf(i), "") })
 	_, _, peak := s.bank.Audit()
-	s.say("   at most %d calls were inside it; its bulkhead allows %d", peak, s.service.Stats().Rewards.Limit)
+	s.say("   at most %d calls were inside it; its bulkhead allows %d", peak, s.service.Stats().Rewards.Bulkhead.Limit)
 }
 
 func (s *show) shutdown(ctx context.Context) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,12 +65,20 @@ type response struct {
 	body     []byte
 }
 
+type tenantKey struct{}
+
+// as makes the requests that are sent with the result come from another tenant than "acme".
+func as(ctx context.Context, tenant string) context.Context {
+	return context.WithValue(ctx, tenantKey{}, tenant)
+}
+
 func (d *driver) roundTrip(ctx context.Context, method, path, body string) (response, error) {
 	r, err := http.NewRequestWithContext(ctx, method, d.url+path, strings.NewReader(body))
 	if err != nil {
 		return response{}, err
 	}
-	r.SetBasicAuth("acme", "")
+	tenant, _ := ctx.Value(tenantKey{}).(string)
+	r.SetBasicAuth(cmp.Or(tenant, "acme"), "")
 	resp, err := d.client.Do(r)
 	if err != nil {
 		return response{}, err
@@ -141,7 +150,7 @@ func liveHeap() float64 {
 
 // held counts the permits, tickets and places that the service has not got back.
 func held(s service.Stats) int {
-	return s.Admission.InFlight + s.Admission.Waiting + s.Rewards.InUse + s.Rewards.Waiting +
+	return s.Admission.InFlight + s.Admission.Waiting + s.Rewards.Bulkhead.InUse + s.Rewards.Bulkhead.Waiting + s.Profiles.InFlight +
 		s.Accounts.Running + s.Accounts.Queued + s.Reports.Running + s.Reports.Queued
 }
 
@@ -161,6 +170,6 @@ func (d *driver) audit(unseen int64) error {
 	expect(held(s) == 0, "%d permits were not given back", held(s))
 	expect(entries == appended, "%d deposits were written, and the ledgers have %d", appended, entries)
 	expect(entries >= d.deposits.Load(), "%d deposits were acknowledged, and the ledgers have %d", d.deposits.Load(), entries)
-	expect(peak <= s.Rewards.Limit, "%d calls got past a bulkhead of %d", peak, s.Rewards.Limit)
+	expect(peak <= s.Rewards.Bulkhead.Limit, "%d calls got past a bulkhead of %d", peak, s.Rewards.Bulkhead.Limit)
 	return errors.Join(errs...)
 }

@@ -7,10 +7,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/asynckit/asynckit/admission/breaker"
-	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/bulkhead/dependency"
 	"github.com/asynckit/asynckit/deadline"
-	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/future/asynchttp"
 	"github.com/asynckit/asynckit/future/job"
@@ -30,7 +28,7 @@ func (s *Service) overview(r *http.Request) (Overview, error) {
 	id := r.PathValue("id")
 	f := deadline.NewFanOut(r.Context(), deadline.Budget{Reserve: 20 * time.Millisecond})
 	profile := deadline.Required(f, "profile", time.Second, func(ctx context.Context) (Profile, error) {
-		return s.bank.Profile(ctx, id)
+		return s.profile(ctx, id)
 	})
 	entries := deadline.Required(f, "transactions", 0, func(ctx context.Context) ([]Entry, error) {
 		return s.bank.Transactions(ctx, id)
@@ -53,21 +51,22 @@ func (s *Service) overview(r *http.Request) (Overview, error) {
 
 // points protects the service from a dependency, and the dependency from the service.
 func (s *Service) points(ctx context.Context, id string) (int, error) {
-	return retry.Do(ctx, s.retries, func(ctx context.Context) (int, error) {
-		return breaker.Do(ctx, s.breaker, func(ctx context.Context) (int, error) {
-			return deadline.Call(ctx, "rewards attempt", 100*time.Millisecond, func(ctx context.Context) (int, error) {
-				return bulkhead.Do(ctx, s.rewards, 20*time.Millisecond, func(ctx context.Context) (int, error) {
-					return s.bank.Rewards(ctx, id)
-				})
-			})
-		})
+	return dependency.Query(ctx, s.rewards, func(ctx context.Context) (int, error) {
+		return s.bank.Rewards(ctx, id)
+	})
+}
+
+// profile makes one call for all the requests that want an account at the same time.
+func (s *Service) profile(ctx context.Context, id string) (Profile, error) {
+	return s.profiles.Do(ctx, id, func(ctx context.Context) (Profile, error) {
+		return s.bank.Profile(ctx, id)
 	})
 }
 
 // balance is a query: if its client leaves, the work stops.
 func (s *Service) balance(r *http.Request) *future.Future[Entry] {
 	profile := future.Go(r.Context(), func(ctx context.Context) (Profile, error) {
-		return s.bank.Profile(ctx, r.PathValue("id"))
+		return s.profile(ctx, r.PathValue("id"))
 	})
 	entries := future.Go(r.Context(), func(ctx context.Context) ([]Entry, error) {
 		return s.bank.Transactions(ctx, r.PathValue("id"))

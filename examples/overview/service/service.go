@@ -16,11 +16,13 @@ import (
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/bulkhead/dependency"
 	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/asynchttp"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/keyed"
+	"github.com/asynckit/asynckit/keyed/coalesce"
 	"github.com/asynckit/asynckit/mdc"
 	"github.com/asynckit/asynckit/shutdown"
 )
@@ -30,9 +32,8 @@ type Service struct {
 	bank Bank
 
 	admission *admission.Controller
-	retries   retry.Policy
-	rewards   *bulkhead.Bulkhead
-	breaker   *breaker.Breaker
+	rewards   *dependency.Dependency
+	profiles  *coalesce.Flight[string, Profile]
 	accounts  *keyed.Executor[string]
 	reporters *bulkhead.Pool
 	reports   *job.Memory
@@ -43,13 +44,15 @@ type Service struct {
 // New returns a service in front of bank.
 func New(bank Bank) *Service {
 	reporters := bulkhead.NewPool(bulkhead.PoolConfig{Name: "reports", Workers: 2, Queue: 2})
-	budget := retry.NewBudget(retry.BudgetConfig{Name: "rewards"})
 	return &Service{
 		bank:      bank,
 		admission: admission.New(admission.Config{Name: "api"}),
-		retries:   retry.Policy{Base: 10 * time.Millisecond, Budget: budget, RetryIf: worthRetrying},
-		rewards:   bulkhead.New(bulkhead.Config{Name: "rewards", Limit: 8}),
-		breaker:   breaker.New(breaker.Config{Name: "rewards", OpenFor: time.Second, IsFailure: isOutage}),
+		rewards: dependency.New(dependency.Config{
+			Name: "rewards", Timeout: 100 * time.Millisecond, Limit: 8, Wait: 20 * time.Millisecond,
+			Retry:   retry.Policy{Base: 10 * time.Millisecond},
+			Breaker: breaker.Config{OpenFor: time.Second, IsFailure: isOutage},
+		}),
+		profiles: coalesce.NewFlight[string, Profile](coalesce.FlightConfig{Name: "profiles"}),
 		// A request must not wait behind a full lane, so this executor refuses.
 		accounts:  keyed.New[string](keyed.Config{Name: "accounts", PerKey: 64, WhenFull: keyed.Reject}),
 		reporters: reporters,
@@ -60,9 +63,6 @@ func New(bank Bank) *Service {
 // isOutage keeps a mistyped account from being retried, or held against the dependency.
 func isOutage(err error) bool { return !errors.Is(err, ErrNoAccount) }
 
-// worthRetrying fails fast while the breaker is open, where a retry would wait for it.
-func worthRetrying(err error) bool { return isOutage(err) && !errors.Is(err, breaker.ErrOpen) }
-
 // Start serves on ln until c shuts down. Each thing closes before what it feeds.
 func (s *Service) Start(c *shutdown.Coordinator, ln net.Listener) {
 	c.Add(shutdown.Drain, "api", s.admission.Close)
@@ -70,6 +70,7 @@ func (s *Service) Start(c *shutdown.Coordinator, ln net.Listener) {
 	c.Add(shutdown.Drain, "jobs", s.reports.Close)
 	c.Add(shutdown.Drain+1, "reports", s.reporters.Close)
 	c.Add(shutdown.Drain+1, "rewards", s.rewards.Close)
+	c.Add(shutdown.Drain+1, "profiles", s.profiles.Close)
 	c.Serve("http", &http.Server{
 		Handler:           s.Handler(c.Readiness()),
 		ReadHeaderTimeout: 5 * time.Second,
@@ -95,13 +96,20 @@ func (s *Service) Handler(readiness http.Handler) http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(s.Stats()) // fails only if the client has gone
 	})
-	return mdc.Middleware(deadline.Middleware(0, mux))
+	return mdc.Middleware(deadline.Middleware(0, byTenant(mux)))
 }
 
 // critical marks the requests to keep under overload. The route decides, not the client.
 func critical(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		next.ServeHTTP(w, r.WithContext(admission.WithPriority(r.Context(), admission.Critical)))
+	})
+}
+
+// byTenant makes tenants take turns under overload, so that one cannot starve the rest.
+func byTenant(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r.WithContext(admission.WithTenant(r.Context(), tenant(r))))
 	})
 }
 
@@ -131,8 +139,8 @@ type Stats struct {
 	Pending, Ended, Late int64 // requests to the account routes
 
 	Admission admission.Stats
-	Rewards   bulkhead.Stats
-	Breaker   breaker.Stats
+	Rewards   dependency.Stats
+	Profiles  coalesce.FlightStats
 	Accounts  keyed.Stats
 	Reports   job.Stats
 }
@@ -141,6 +149,6 @@ type Stats struct {
 func (s *Service) Stats() Stats {
 	return Stats{
 		s.pending.Load(), s.ended.Load(), s.late.Load(),
-		s.admission.Stats(), s.rewards.Stats(), s.breaker.Stats(), s.accounts.Stats(), s.reports.Stats(),
+		s.admission.Stats(), s.rewards.Stats(), s.profiles.Stats(), s.accounts.Stats(), s.reports.Stats(),
 	}
 }

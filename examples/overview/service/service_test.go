@@ -41,8 +41,12 @@ func bubble(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func (r *rig) do(ctx context.Context, method, path, body string) *httptest.ResponseRecorder {
+	return r.doAs(ctx, "acme", method, path, body)
+}
+
+func (r *rig) doAs(ctx context.Context, tenant, method, path, body string) *httptest.ResponseRecorder {
 	w, req := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, method, path, strings.NewReader(body))
-	req.SetBasicAuth("acme", "")
+	req.SetBasicAuth(tenant, "")
 	r.handler.ServeHTTP(w, req)
 	return w
 }
@@ -79,7 +83,7 @@ func TestSlowRewardsOnlyDegrade(t *testing.T) {
 			require.Contains(t, r.do(t.Context(), "GET", "/accounts/1/overview", "").Body.String(), `"missing":["rewards"]`)
 			require.LessOrEqual(t, time.Since(start), 150*time.Millisecond)
 		}
-		assert.Positive(t, r.Stats().Breaker.Opened)
+		assert.Positive(t, r.Stats().Rewards.Breaker.Opened)
 	})
 }
 
@@ -124,5 +128,16 @@ func TestTenTimesCapacity(t *testing.T) {
 		assert.GreaterOrEqual(t, critical.Load()+ordinary.Load(), int64(standin.Capacity*seconds*95/100))
 		assert.EqualValues(t, rate*seconds, r.Stats().Ended)
 		assert.Zero(t, r.Stats().Admission.InFlight)
+	})
+}
+
+func TestConcurrentRequestsShareAProfileCall(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		var wg sync.WaitGroup
+		for range 5 {
+			wg.Go(func() { assert.Equal(t, 200, r.do(t.Context(), "GET", "/accounts/slow/overview", "").Code) })
+		}
+		wg.Wait()
+		assert.EqualValues(t, 1, r.Stats().Profiles.Calls)
 	})
 }
