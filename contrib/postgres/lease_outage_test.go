@@ -129,3 +129,40 @@ func TestLeaseListensAgainAfterItsConnectionBreaks(t *testing.T) {
 		exec(t, pool, `SELECT pg_terminate_backend($1)`, pid)
 	}
 }
+
+func TestLeaseThatIsLostIsNotReleasedUnderItsFunction(t *testing.T) {
+	pool := leaseDB(t)
+	network := newRelay(t, pool)
+	l := newLease(t, poolWith(t, network.url), postgres.LeaseConfig{TTL: shortLease, Slots: 2})
+	h := holdLease(t, l)
+	network.cutOff()
+	receive(t, h.ctx.Done())
+	// This stretches the time between the loss and the expiry.
+	exec(t, pool, `UPDATE asynckit.lease_grant SET expires_at = 'infinity'`)
+	network.heal()
+	require.NoError(t, l.Do(t.Context(), useLease))
+
+	const kept = `SELECT EXISTS (SELECT FROM asynckit.lease_grant WHERE expires_at = 'infinity')`
+	assert.True(t, query[bool](t, pool, kept))
+	assert.Equal(t, postgres.ErrLeaseLost, h.release())
+	eventually(t, "the release", func() bool { return !query[bool](t, pool, kept) })
+}
+
+func TestLeaseWaiterBehindADeadOneDoesNotWaitForItsHeartbeat(t *testing.T) {
+	pool := leaseDB(t)
+	leases := []*postgres.Lease{newLease(t, pool, postgres.LeaseConfig{}), newLease(t, pool, postgres.LeaseConfig{})}
+	current := holdLease(t, leases[0])
+	for try := 0; ; try++ { // a busy machine may need several
+		require.Less(t, try, 6, "no handover was quick")
+		exec(t, pool, `INSERT INTO asynckit.lease_waiter VALUES ('test', -1, 1, '{-infinity}', '200ms', false, 'infinity')`)
+		start := time.Now()
+		next := askLease(t, leases[1-try%2])
+		awaitLeaseQueue(t, pool, 2)
+		next.staysWaiting(100 * time.Millisecond)
+		current.finish()
+		receive(t, next.started)
+		if current = next; time.Since(start) < time.Second {
+			return
+		}
+	}
+}

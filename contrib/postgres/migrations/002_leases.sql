@@ -159,7 +159,7 @@ BEGIN
 END $$;
 
 -- lease_claim records that the holder of a grant starts a task's run, if one is
--- due. Calling it again with the same grant gives the same answer.
+-- due. A holder that has claimed a run is told so again if it repeats the call.
 CREATE PROCEDURE asynckit.lease_claim(
     p_name     bytea,
     p_number   bigint,
@@ -179,7 +179,7 @@ BEGIN
     ON CONFLICT (name) DO UPDATE
     SET number = p_number,
         due_at = CASE WHEN v_now < s.due_at + p_interval + p_interval / 10 THEN s.due_at + p_interval ELSE v_now END
-    WHERE s.due_at + p_interval <= v_now AND s.number <> p_number;
+    WHERE s.due_at + p_interval <= v_now;
 
     SELECT number = p_number, extract(epoch FROM due_at + p_interval - v_now) INTO claimed, next_in
     FROM asynckit.lease_schedule WHERE name = p_name;
