@@ -5,27 +5,31 @@ import (
 	"errors"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // A unaryCall is one call by the user, made of one or more attempts.
 //
 // Hedged attempts overlap, so each writes only to an attempt of its own, and finish
-// copies the one that counts to the user's reply, header, trailer and peer.
+// copies the one that counts to the user's reply, header, trailer and peer. The
+// first attempt has the user's reply as its own, so most calls copy nothing.
 type unaryCall struct {
 	method     string
 	req, reply any
 	cc         *grpc.ClientConn
 	invoke     grpc.UnaryInvoker
 	opts       []grpc.CallOption
-	repeatable bool
+	protoType  protoreflect.MessageType // of reply, if it is a protocol buffer
+	tried      atomic.Bool
 
-	// Attempts hold running for reading. The user may change req once the call has
-	// returned, so finish waits for an attempt that lost, which has been cancelled.
+	// Attempts hold running for reading. One that lost has been cancelled, but may
+	// still read req or write the user's reply, so finish waits for it.
 	running  sync.RWMutex
 	finished bool
 }
@@ -33,6 +37,7 @@ type unaryCall struct {
 // An attempt is what one invocation wrote.
 type attempt struct {
 	reply           any
+	spare           bool // reply is not the user's
 	err             *callError
 	header, trailer metadata.MD
 	peer            peer.Peer
@@ -45,8 +50,8 @@ func (u *unaryCall) try(ctx context.Context) (*attempt, error) {
 		return nil, context.Canceled
 	}
 	a := &attempt{reply: u.reply}
-	if u.repeatable {
-		a.reply = emptyLike(u.reply)
+	if u.tried.Swap(true) {
+		a.reply, a.spare = u.newReply(), true
 	}
 	opts := append(make([]grpc.CallOption, 0, len(u.opts)+1), grpc.Trailer(&a.trailer))
 	for _, opt := range u.opts {
@@ -83,7 +88,7 @@ func (u *unaryCall) finish(ctx context.Context, a *attempt, err error) error {
 		err = forCaller(ctx, err)
 	case a.err != nil:
 		err = a.err
-	case u.repeatable:
+	case a.spare:
 		copyReply(u.reply, a.reply)
 	}
 	for _, opt := range u.opts {
@@ -108,11 +113,12 @@ func canCopy(reply any) bool {
 	return v.Kind() == reflect.Pointer && !v.IsNil()
 }
 
-func emptyLike(reply any) any {
-	if m, ok := reply.(proto.Message); ok {
-		return m.ProtoReflect().New().Interface()
+// newReply makes an empty reply, without touching the one that the first attempt may be writing.
+func (u *unaryCall) newReply() any {
+	if u.protoType != nil {
+		return u.protoType.New().Interface()
 	}
-	return reflect.New(reflect.TypeOf(reply).Elem()).Interface()
+	return reflect.New(reflect.TypeOf(u.reply).Elem()).Interface()
 }
 
 func copyReply(to, from any) {

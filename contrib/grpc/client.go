@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
@@ -56,11 +57,14 @@ func (c *client) unary(ctx context.Context, method string, req, reply any, cc *g
 	run := dependency.Command[*attempt]
 	u := &unaryCall{method: method, req: req, reply: reply, cc: cc, invoke: invoke, opts: opts}
 	if canCopy(reply) {
+		if m, ok := reply.(proto.Message); ok {
+			u.protoType = m.ProtoReflect().Type()
+		}
 		switch c.idempotency(method) {
 		case descriptorpb.MethodOptions_NO_SIDE_EFFECTS:
-			run, u.repeatable = dependency.Query[*attempt], true
+			run = dependency.Query[*attempt]
 		case descriptorpb.MethodOptions_IDEMPOTENT:
-			run, u.repeatable = dependency.Idempotent[*attempt], true
+			run = dependency.Idempotent[*attempt]
 		}
 	}
 	a, err := run(ctx, c.d, u.try)

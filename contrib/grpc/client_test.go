@@ -173,7 +173,13 @@ func (jsonCodec) Marshal(v any) ([]byte, error)      { return json.Marshal(v) }
 func (jsonCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
 
 func TestReplyOfAnotherCodec(t *testing.T) {
-	addr := run(t, newServer(replying("ann", nil), grpc.ForceServerCodec(jsonCodec{})))
+	flaky := &service{handle: func(_ context.Context, n int64) (string, error) {
+		if n == 1 {
+			return "", errDown
+		}
+		return "ann", nil
+	}}
+	addr := run(t, newServer(flaky, grpc.ForceServerCodec(jsonCodec{})))
 	var reply struct{ Username string }
 	c := dial(t, addr, grpcasync.DialOptions(dependency.New(dependency.Config{}), unaryMethod)...)
 	require.NoError(t, c.Invoke(bg, unaryMethod, struct{}{}, &reply, grpc.ForceCodec(jsonCodec{})))

@@ -44,8 +44,8 @@ type Config struct {
 // tenant and priority.
 //
 // A handler's context has the caller's x-request-id, or a new one, as the mdc
-// field "request_id"; the id goes back in the trailer. The caller's deadline is
-// marked as a client's, so that its end opens no circuit breaker.
+// field "request_id"; a call that fails returns it in the trailer. The caller's
+// deadline is marked as a client's, so that its end opens no circuit breaker.
 //
 // A status error that the handler made is sent as it is, even if it was wrapped.
 // A timeout becomes DeadlineExceeded. A refusal becomes Unavailable, or
@@ -69,14 +69,14 @@ func (cfg Config) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo
 	}
 	ticket, err := cfg.admit(ctx, method)
 	if err != nil {
-		return nil, finish(ctx, method, err)
+		return nil, publicError(ctx, method, err)
 	}
 	if s := healthOwner(ctx, method); s != nil {
 		handler = s.overrideHealth(handler)
 	}
 	call := func(ctx context.Context) (any, error) { return handler(ctx, req) }
 	fault.Call(ctx, method, call, func(v any, failure error) {
-		reply, err = v, finish(ctx, method, failure)
+		reply, err = v, publicError(ctx, method, failure)
 		switch {
 		case ticket == nil:
 		case isServerFault(err) || ctx.Err() != nil:
@@ -92,7 +92,7 @@ func (cfg Config) stream(srv any, stream grpc.ServerStream, info *grpc.StreamSer
 	ctx, method := callContext(stream.Context()), info.FullMethod
 	ticket, err := cfg.admit(ctx, method)
 	if err != nil {
-		return finish(ctx, method, err)
+		return publicError(ctx, method, err)
 	}
 	if ticket != nil {
 		ticket.Release() // how long a stream stays open says nothing about load
@@ -103,7 +103,7 @@ func (cfg Config) stream(srv any, stream grpc.ServerStream, info *grpc.StreamSer
 			return struct{}{}, s.watchHealth(&serverStream{stream, ctx}, serve)
 		}
 		return struct{}{}, serve(&serverStream{stream, ctx})
-	}, func(_ struct{}, failure error) { err = finish(ctx, method, failure) })
+	}, func(_ struct{}, failure error) { err = publicError(ctx, method, failure) })
 	return err
 }
 

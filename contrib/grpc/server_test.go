@@ -50,7 +50,8 @@ func TestErrorsAreMappedAndLeakNothing(t *testing.T) {
 			bothKinds(t, func(t *testing.T, call callFunc) {
 				logs := testkit.CaptureLogs(t)
 				var trailer metadata.MD
-				_, err := call(c, bg, grpc.Trailer(&trailer))
+				_, err := call(c, metadata.AppendToOutgoingContext(bg, "x-request-id", "abc"), grpc.Trailer(&trailer))
+				assert.Equal(t, []string{"abc"}, trailer["x-request-id"])
 				st := status.Convert(err)
 				assert.Equal(t, tc.code, st.Code())
 				assert.Equal(t, tc.message, st.Message())
@@ -124,10 +125,6 @@ func TestRequestID(t *testing.T) {
 		require.NoError(t, err)
 		assert.Len(t, id, 26, "a new one")
 	})
-	var trailer metadata.MD
-	id, err := c.call(bg, grpc.Trailer(&trailer))
-	require.NoError(t, err)
-	assert.Equal(t, []string{id}, trailer["x-request-id"])
 }
 
 func TestTimeoutIsForUnaryCalls(t *testing.T) {

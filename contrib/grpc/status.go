@@ -27,20 +27,21 @@ type statusError interface {
 	GRPCStatus() *status.Status
 }
 
-// finish sets a call's trailer, and returns the error that its caller may see.
+// publicError returns the error that a call's caller may see, and sets its trailer.
 //
-// The request id goes in the trailer and not the header, because gRPC clients do
-// not retry a call once it has sent them a header.
-func finish(ctx context.Context, method string, err error) error {
-	trailer := metadata.MD{requestIDKey: {mdc.RequestID(ctx)}}
-	if err != nil {
-		st, pushback := publicStatus(ctx, method, err)
-		if err = st.Err(); pushback > 0 {
-			trailer.Set(pushbackKey, strconv.FormatInt(int64((pushback-1)/time.Millisecond+1), 10))
-		}
+// The request id lets the caller find what was logged. It goes in the trailer and
+// not the header, because gRPC clients do not retry a call that has sent a header.
+func publicError(ctx context.Context, method string, err error) error {
+	if err == nil {
+		return nil
+	}
+	st, pushback := publicStatus(ctx, method, err)
+	trailer := metadata.Pairs(requestIDKey, mdc.RequestID(ctx))
+	if pushback > 0 {
+		trailer.Set(pushbackKey, strconv.FormatInt(int64((pushback-1)/time.Millisecond+1), 10))
 	}
 	_ = grpc.SetTrailer(ctx, trailer) // fails only if the caller has gone
-	return err
+	return st.Err()
 }
 
 // publicStatus returns the status to send for err, and how long the caller should stay away.
