@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
 )
 
@@ -24,7 +25,7 @@ var (
 type RefusedError = fault.RefusedError
 
 // A Backend keeps jobs and runs them. Applications call only Close and Stats:
-// the rest is for the handlers that [New] makes, any number of which may share
+// the rest is for the resources that [New] makes, any number of which may share
 // a backend. Package jobtest checks an implementation.
 type Backend interface {
 	// Register says how to run the jobs of a kind, before any is submitted.
@@ -53,6 +54,14 @@ type Backend interface {
 	Stats() Stats
 }
 
+// A Finder is a [Backend] that can look a key up without submitting anything.
+// On other backends, [Config.Validate] sees the repeats of a key too.
+type Finder interface {
+	// Find returns the job that holds s.Key, or ErrNotFound. If that job has
+	// another fingerprint, the error is ErrKeyReused.
+	Find(ctx context.Context, s Submission) (Record, error)
+}
+
 // A Ref names a job, and the only caller and route that may see it.
 type Ref struct {
 	Kind  string
@@ -67,6 +76,7 @@ type Submission struct {
 	Fingerprint string // a digest of the payload, if there is a key
 	Params      map[string]string
 	Input       json.RawMessage
+	Fields      map[string]string // the submitter's log fields and trace, to keep for the Task
 }
 
 // A Record is a job's status with its result still encoded. It is read-only.
@@ -77,30 +87,49 @@ type Task struct {
 	Ref
 	Params map[string]string
 	Input  json.RawMessage
+	Fields map[string]string
 
 	// Progress receives the fraction done, from any goroutine, even after Finish.
 	Progress func(fraction float64)
 	// Finish receives the result, or else a problem, at most once.
 	Finish func(result json.RawMessage, p *Problem)
+
+	// The rest is for a backend that can run a job again. Without Retry, every
+	// failure is final.
+
+	// Retry is called in the place of Finish, to queue the job for its next
+	// attempt after wait.
+	Retry func(wait time.Duration)
+	// Attempt is this run's number. Zero means 1.
+	Attempt int
+	// Defaults has the Attempts, Base and Max that apply where [Config.Retry]
+	// leaves them zero.
+	Defaults retry.Policy
 }
 
 // A Runner runs a job's function on the calling goroutine, and returns when
-// that has returned and Finish has too. It contains a panic, but a
+// that has returned and Finish or Retry has too. It contains a panic, but a
 // [runtime.Goexit] still ends the goroutine.
 //
 // At the job's time limit it calls Finish without waiting for the function. It
-// does not call Finish if the function was skipped or failed after ctx ended:
-// the backend stopped that run, and decides what becomes of the job.
+// calls nothing if the function was skipped or returned after ctx ended, since
+// even a result may then be half done. The backend stopped that run, and decides
+// what becomes of the job.
 type Runner func(ctx context.Context, t Task)
 
 // Stats is a snapshot of a backend.
 type Stats struct {
 	Name       string
 	Waiting    int           // submissions that wait for the executor's answer
-	Queued     int           // jobs accepted and not started
+	Queued     int           // jobs accepted and not started, or waiting for a retry
 	Running    int           // functions that have not returned, even if their job has finished
 	Stored     int           // jobs that count against the limit, finished ones included
 	OldestWait time.Duration // the age of the oldest waiting submission or queued job
+
+	// Where processes share jobs, each of them has those in Queued and Stored.
+	// These are the parts that another process reports. Subtract them before you
+	// add up the figures of several processes.
+	QueuedElsewhere, StoredElsewhere int
 
 	// Totals since the backend was made.
 	Rejected, Completed, Failed, Canceled uint64

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/asynckit/asynckit/fault/problem"
@@ -91,7 +93,10 @@ var errTrailing = errors.New("data after the JSON value")
 
 // unmarshal is [json.Unmarshal], except that a number bound for an interface
 // becomes a [json.Number]: a float64 would round large integers.
-func unmarshal(data []byte, v any) error {
+func unmarshal[T any](data []byte, v *T) error {
+	if !hasInterface(reflect.TypeFor[T]()) {
+		return json.Unmarshal(data, v) // a Decoder would copy data, several times over
+	}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.UseNumber()
 	if err := dec.Decode(v); err != nil {
@@ -101,6 +106,36 @@ func unmarshal(data []byte, v any) error {
 		return errTrailing
 	}
 	return nil
+}
+
+var typesWithInterface sync.Map // from reflect.Type to bool
+
+// hasInterface reports whether a value of type t can hold an interface.
+func hasInterface(t reflect.Type) bool {
+	has, known := typesWithInterface.Load(t)
+	if !known {
+		has = reachesInterface(t, map[reflect.Type]bool{})
+		typesWithInterface.Store(t, has)
+	}
+	return has == true
+}
+
+func reachesInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return reachesInterface(t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if reachesInterface(field.Type, seen) {
+				return true
+			}
+		}
+	}
+	return t.Kind() == reflect.Interface
 }
 
 func badJSON(format string, args ...any) error {

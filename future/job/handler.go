@@ -1,145 +1,63 @@
 package job
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"fmt"
+	"errors"
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"strings"
-	"time"
 
 	"github.com/asynckit/asynckit/fault"
 )
 
-// Config describes one kind of job, whose request body decodes into an In.
-// Backend, Kind and Scope are required.
-type Config[In any] struct {
-	// Backend keeps and runs the jobs.
-	Backend Backend
-
-	// Kind names the function within the backend, and in what a durable backend
-	// stores: up to 48 lower-case letters and digits, with single '-' or '_'
-	// between them.
-	Kind string
-
-	// Scope returns the authenticated caller, such as a user or tenant id. Jobs
-	// and keys of one scope do not exist for any other. An empty scope is
-	// answered with 401; if all callers may share jobs, return a constant.
-	Scope func(*http.Request) string
-
-	// Params, if set, returns what the job needs from a POST besides its body,
-	// such as path values. They are stored with the job and are part of the
-	// payload that an Idempotency-Key must repeat.
-	Params func(*http.Request) map[string]string
-
-	// Validate, if set, sees every POST, repeats included, before it is accepted.
-	// To turn one away, return a [*Problem]: any other error is logged, and is
-	// a 500. Changes to the input are not kept.
-	Validate func(*http.Request, In) error
-
-	// RequireKey answers a POST without an Idempotency-Key with 400.
-	RequireKey bool
-
-	// Timeout limits a job from the moment it starts. Then its context ends and
-	// it fails with 504, whatever the function goes on to do.
-	// Zero means 10 minutes; negative means no limit.
-	Timeout time.Duration
-
-	// MaxBody is the largest request body, in bytes. Zero means 1 MiB.
-	MaxBody int64
-
-	// PollInterval is the Retry-After sent with an unfinished job, rounded up to
-	// seconds. Zero means 1 s.
-	PollInterval time.Duration
-
-	// Location returns a job's URL, whose path must end in the id. Nil means the
-	// path that the client posted to, then the id. Set it behind a proxy that
-	// rewrites paths.
-	Location func(r *http.Request, id string) string
-}
-
-const (
-	idPrefix = "job_"
-	idLength = len(idPrefix) + 26 // 130 random bits
-)
-
-var validKind = regexp.MustCompile(`^[a-z0-9]+([-_][a-z0-9]+)*$`)
-
-// New registers fn with the backend and returns the handler for its jobs. Route
-// both the collection and the paths one segment below it to the handler, under
-// any prefix: it takes the last segment as the id.
-//
-// fn's result is stored as JSON. Its error, or its panic, fails the job: with
-// the [*Problem] that the error wraps, else with 504 for a timeout, 503 for a
-// refusal and a bare 500 for the rest. Its context ends when the job is
-// cancelled or reaches its time limit, and never because a client went away.
-//
-// New panics if fn is nil or cfg is invalid.
-func New[In, Out any](cfg Config[In], fn func(context.Context, *Job[In]) (Out, error)) http.Handler {
-	switch {
-	case fn == nil:
-		panic("job: New: fn is nil")
-	case cfg.Backend == nil:
-		panic("job: Config.Backend is nil")
-	case cfg.Scope == nil:
-		panic("job: Config.Scope is nil: it must say whose job a request is about")
-	case len(cfg.Kind) > 48 || !validKind.MatchString(cfg.Kind):
-		panic(fmt.Sprintf("job: Config.Kind must be 1 to 48 lower-case letters and digits, with single - or _ between them, got %q", cfg.Kind))
-	case cfg.MaxBody < 0:
-		panic(fmt.Sprintf("job: Config.MaxBody must not be negative, got %d", cfg.MaxBody))
-	}
-	cfg.MaxBody = cmp.Or(cfg.MaxBody, 1<<20)
-	if cfg.Location == nil {
-		cfg.Location = belowRequest
-	}
-	cfg.Backend.Register(cfg.Kind, newRunner(cmp.Or(cfg.Timeout, 10*time.Minute), fn))
-	return &handler[In]{cfg, "job handler " + cfg.Kind}
-}
-
-type handler[In any] struct {
-	Config[In]
-	where string // for the log of a panic
-}
-
-func (h *handler[In]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// ServeHTTP submits a job for a POST, and answers a GET or a DELETE for the job
+// whose id is the path's last segment. Route both the collection and the paths
+// one segment below it to r, under any prefix.
+func (r *Resource[In, Out]) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	// The answer depends on who asks, and changes.
 	w.Header()["Cache-Control"] = []string{"no-store"}
-	fault.Call(r.Context(), h.where,
-		func(context.Context) (Record, error) { return h.serve(w, r) },
+	fault.Call(req.Context(), r.handlerName,
+		func(context.Context) (Record, error) { return r.serve(w, req) },
 		func(rec Record, err error) {
 			if err != nil {
-				writeError(w, r, h.Kind, err)
+				writeError(w, req, r.cfg.Kind, r.cfg.Challenge, err)
 			} else {
-				writeStatus(w, r, &rec, h.PollInterval)
+				writeStatus(w, req, &rec, r.cfg.PollInterval)
 			}
 		})
 }
 
-func (h *handler[In]) serve(w http.ResponseWriter, r *http.Request) (Record, error) {
-	ref := Ref{Kind: h.Kind, Scope: h.Scope(r), ID: path.Base(r.URL.Path)}
+var errNoScope = errors.New("job: Config.Scope is nil: to serve HTTP, it must say whose job a request is about")
+
+func (r *Resource[In, Out]) serve(w http.ResponseWriter, req *http.Request) (Record, error) {
+	if r.cfg.Scope == nil {
+		return Record{}, errNoScope
+	}
+	ref := Ref{Kind: r.cfg.Kind, Scope: r.cfg.Scope(req), ID: path.Base(req.URL.Path)}
 	if ref.Scope == "" {
 		return Record{}, &Problem{Status: http.StatusUnauthorized, Code: "unauthorized", Detail: "The request does not identify its caller."}
 	}
 	allow := "POST"
 	if isID(ref.ID) {
 		allow = "GET, HEAD, DELETE"
-		switch r.Method {
+		switch req.Method {
 		case http.MethodGet, http.MethodHead:
-			return h.Backend.Get(r.Context(), ref)
+			return r.cfg.Backend.Get(req.Context(), ref)
 		case http.MethodDelete:
-			return h.Backend.Cancel(r.Context(), ref)
+			return r.cfg.Backend.Cancel(req.Context(), ref)
 		}
 	} else {
-		switch r.Method {
+		switch req.Method {
 		case http.MethodPost:
-			if strings.HasSuffix(r.Pattern, "/{id}") { // nothing is routed to a job below that
+			if strings.HasSuffix(req.Pattern, "/{id}") { // nothing is routed to a job below that
 				return Record{}, ErrNotFound
 			}
-			return h.submit(w, r, ref.Scope)
+			rec, err := r.post(w, req, ref.Scope)
+			if err == nil {
+				w.Header()["Location"] = []string{r.cfg.Location(req, rec.ID)}
+			}
+			return rec, err
 		case http.MethodGet, http.MethodHead, http.MethodDelete:
 			return Record{}, ErrNotFound
 		}
@@ -148,12 +66,12 @@ func (h *handler[In]) serve(w http.ResponseWriter, r *http.Request) (Record, err
 	return Record{}, &Problem{Status: http.StatusMethodNotAllowed, Code: "method_not_allowed"}
 }
 
-func (h *handler[In]) submit(w http.ResponseWriter, r *http.Request, scope string) (Record, error) {
-	key, err := idempotencyKey(r.Header, h.RequireKey)
+func (r *Resource[In, Out]) post(w http.ResponseWriter, req *http.Request, scope string) (Record, error) {
+	key, err := idempotencyKey(req.Header, r.cfg.RequireKey)
 	if err != nil {
 		return Record{}, err
 	}
-	body, err := readBody(w, r, h.MaxBody)
+	body, err := readBody(w, req, r.cfg.MaxBody)
 	if err != nil {
 		return Record{}, err
 	}
@@ -161,25 +79,36 @@ func (h *handler[In]) submit(w http.ResponseWriter, r *http.Request, scope strin
 	if body, err = decode(body, &in); err != nil {
 		return Record{}, err
 	}
-	if h.Validate != nil {
-		if err := h.Validate(r, in); err != nil {
-			return Record{}, err
+	var params map[string]string
+	if r.cfg.Params != nil {
+		params = r.cfg.Params(req)
+	}
+	s, err := r.submission(req.Context(), scope, key, params, body)
+	if err != nil {
+		return Record{}, err
+	}
+	if r.cfg.Validate != nil {
+		// The job itself may have changed what Validate looks at, such as a balance.
+		if rec, err := r.find(req.Context(), s); !errors.Is(err, ErrNotFound) {
+			return rec, err
+		}
+		if invalid := r.cfg.Validate(req, in); invalid != nil {
+			// The first request with this key may have got in, and run, meanwhile.
+			if rec, err := r.find(req.Context(), s); !errors.Is(err, ErrNotFound) {
+				return rec, err
+			}
+			return Record{}, invalid
 		}
 	}
+	return r.cfg.Backend.Submit(req.Context(), s)
+}
 
-	id := (idPrefix + rand.Text())[:idLength]
-	s := Submission{Ref: Ref{Kind: h.Kind, Scope: scope, ID: id}, Input: body}
-	if h.Params != nil {
-		s.Params = h.Params(r)
+// find returns the job that s repeats, if the backend can tell.
+func (r *Resource[In, Out]) find(ctx context.Context, s Submission) (Record, error) {
+	if finder, ok := r.cfg.Backend.(Finder); ok && s.Key != "" {
+		return finder.Find(ctx, s)
 	}
-	if key != "" {
-		s.Key, s.Fingerprint = keyDigest(h.Kind, scope, key), fingerprint(s.Params, body)
-	}
-	rec, err := h.Backend.Submit(r.Context(), s)
-	if err == nil {
-		w.Header()["Location"] = []string{h.Location(r, rec.ID)}
-	}
-	return rec, err
+	return Record{}, ErrNotFound
 }
 
 func isID(s string) bool {

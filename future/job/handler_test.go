@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
@@ -304,7 +305,7 @@ func TestImpossibleSettings(t *testing.T) {
 	for want, fn := range map[string]func(){
 		"New: fn is nil":         func() { route[int, int](job.Config[int]{}, nil) },
 		"Config.Backend is nil":  func() { job.New(job.Config[int]{Kind: "a", Scope: userOf}, echo) },
-		"Config.Scope is nil":    func() { job.New(job.Config[int]{Kind: "a", Backend: backend}, echo) },
+		"Config.Retry.Attempts":  func() { route(job.Config[int]{Retry: retry.Policy{Attempts: -1}}, echo) },
 		"Config.Kind must":       func() { job.New(job.Config[int]{Scope: userOf, Backend: backend}, echo) },
 		"Config.Kind must be":    func() { job.New(job.Config[int]{Kind: "a b", Scope: userOf, Backend: backend}, echo) },
 		"Config.MaxBody must":    func() { route(job.Config[int]{MaxBody: -1}, echo) },

@@ -1,6 +1,7 @@
-// Package job serves work that takes too long to hold a connection for.
+// Package job runs work in the background, and answers for it later.
 //
-// [New] turns a function into an HTTP resource:
+// [New] turns a function into a [Resource]. Go code starts its jobs with
+// [Resource.Submit], and it is an HTTP handler too:
 //
 //	POST   /reports       202, with Location and Retry-After
 //	GET    /reports/{id}  200, with the job's [Status]
@@ -27,10 +28,11 @@ type Problem = problem.Problem
 
 // A Job is what a job's function is given.
 type Job[In any] struct {
-	ID     string            // the same in every run of the job
-	Scope  string            // the caller, from [Config.Scope]
-	Params map[string]string // from [Config.Params]
-	Input  In                // the request's body
+	ID      string            // the same in every run of the job
+	Scope   string            // the caller, from [Config.Scope] or the [Request]
+	Params  map[string]string // from [Config.Params] or the Request
+	Input   In                // from the POST's body or the Request
+	Attempt int               // counts from 1; a run that a shutdown cut short does not count
 
 	progress func(float64)
 }
@@ -48,7 +50,7 @@ func (j *Job[In]) SetProgress(fraction float64) {
 type State string
 
 // A job is queued, then running, and ends in one of the other three states,
-// which it never leaves.
+// which it never leaves. While it waits for a retry it is queued again.
 const (
 	Queued    State = "queued"
 	Running   State = "running"
@@ -60,8 +62,8 @@ const (
 // Finished reports whether s is final.
 func (s State) Finished() bool { return s == Completed || s == Failed || s == Canceled }
 
-// A Status is the JSON body of every successful response. A Go client can
-// decode into it.
+// A Status is how a job stands. It is also the JSON body of every successful
+// response, so a Go client can decode into it.
 type Status[Out any] struct {
 	ID         string    `json:"id"`
 	State      State     `json:"status"`

@@ -34,7 +34,7 @@ var inline = executorFunc(func(ctx context.Context, task func(context.Context)) 
 func echo[T any](_ context.Context, j *job.Job[T]) (T, error) { return j.Input, nil }
 
 // route fills in what cfg requires, with an inline backend if it has none.
-func route[In, Out any](cfg job.Config[In], fn func(context.Context, *job.Job[In]) (Out, error)) http.Handler {
+func route[In, Out any](cfg job.Config[In], fn func(context.Context, *job.Job[In]) (Out, error)) *job.Resource[In, Out] {
 	if cfg.Backend == nil {
 		cfg.Backend = job.NewMemory(job.MemoryConfig{Executor: inline})
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -20,12 +21,15 @@ type Executor interface {
 }
 
 // MemoryConfig configures a [Memory]. Its zero value is ready to use.
+//
+// One scope cannot lock the others out. At a limit, a scope that holds under 1%
+// of it is still accepted, until the total is 10% over.
 type MemoryConfig struct {
 	// Name appears in refusals and in Stats.
 	Name string
 
 	// Executor runs the jobs, and its refusal is the client's 503. Close leaves
-	// it open. Nil means a pool of 16 workers and a queue of 1024.
+	// it open. Nil means 16 workers and a queue of 1024.
 	Executor Executor
 
 	// Retention is how long a job and its key are kept once it has finished.
@@ -38,6 +42,9 @@ type MemoryConfig struct {
 
 	// MaxBytes refuses new jobs in the same way while the inputs of unfinished
 	// jobs and the results of finished ones add up to it. Zero means 256 MiB.
+	//
+	// If jobs that are already accepted fill it with results, those that have not
+	// started fail with 503, and those that have with 507 unless their result is small.
 	MaxBytes int64
 }
 
@@ -48,21 +55,36 @@ type MemoryConfig struct {
 // log fields. An idle Memory has no goroutine or timer, so it frees expired
 // jobs only when it is next called.
 type Memory struct {
-	cfg MemoryConfig
+	cfg    MemoryConfig
+	limits usage
 
 	mu      sync.Mutex
 	runners map[string]Runner
 	byID    map[string]*entry
 	byKey   map[string]*entry
 	// Each entry is in one of these lists, oldest first.
-	offered, queued, running, finished syncutil.List[*entry]
-	bytes                              int64
-	stats                              Stats // Running, the totals, and in Waiting the duplicates
-	closed, abandoned                  bool
-	closers                            syncutil.Closers
+	offered, queued, running, retrying, finished syncutil.List[*entry]
+
+	// An executor cannot take a task back. So the task of a job that was cancelled
+	// in the queue is spare, and a job that a pool has no room for may be
+	// queued without a task of its own. There are never more of those than spare tasks.
+	spareTasks, taskless int
+
+	total  usage
+	scopes map[string]*usage
+	room   roomEstimate
+
+	stats             Stats // Running, the totals, and in Waiting the duplicates
+	closed, abandoned bool
+	closers           syncutil.Closers
 }
 
-var _ Backend = (*Memory)(nil)
+var _ interface {
+	Backend
+	Finder
+} = (*Memory)(nil)
+
+const defaultWorkers, defaultQueue = 16, 1024
 
 // NewMemory returns an empty backend. It panics if a limit is negative.
 func NewMemory(cfg MemoryConfig) *Memory {
@@ -74,13 +96,21 @@ func NewMemory(cfg MemoryConfig) *Memory {
 	case cfg.MaxBytes < 0:
 		panic(fmt.Sprintf("job: MemoryConfig.MaxBytes must not be negative, got %d", cfg.MaxBytes))
 	}
-	if cfg.Executor == nil {
-		cfg.Executor = bulkhead.NewPool(bulkhead.PoolConfig{Name: cfg.Name, Workers: 16})
-	}
 	cfg.Retention = cmp.Or(cfg.Retention, time.Hour)
-	cfg.MaxJobs = cmp.Or(cfg.MaxJobs, 100_000)
-	cfg.MaxBytes = cmp.Or(cfg.MaxBytes, 256<<20)
-	return &Memory{cfg: cfg, runners: map[string]Runner{}, byID: map[string]*entry{}, byKey: map[string]*entry{}}
+	maxBytes := cmp.Or(cfg.MaxBytes, 256<<20)
+	limits := usage{
+		storedJobs: int64(cmp.Or(cfg.MaxJobs, 100_000)), unfinishedJobs: math.MaxInt64,
+		allBytes: maxBytes, resultBytes: maxBytes,
+	}
+	if cfg.Executor == nil {
+		// The pool cannot tell scopes apart, so its queue is longer than our limit.
+		limits[unfinishedJobs] = defaultWorkers + defaultQueue
+		cfg.Executor = bulkhead.NewPool(bulkhead.PoolConfig{Name: cfg.Name, Workers: defaultWorkers, Queue: 2 * defaultQueue})
+	}
+	return &Memory{
+		cfg: cfg, limits: limits, runners: map[string]Runner{},
+		byID: map[string]*entry{}, byKey: map[string]*entry{}, scopes: map[string]*usage{},
+	}
 }
 
 // Register implements [Backend].
@@ -102,7 +132,8 @@ func (m *Memory) Submit(ctx context.Context, s Submission) (Record, error) {
 	// once the job is accepted, so even an executor that hands its caller's
 	// context to the task cannot let a disconnect cancel the job.
 	wait, stopWait := context.WithCancelCause(context.WithoutCancel(ctx))
-	e := &entry{Submission: s, stop: stopWait}
+	e := newEntry(wait, s)
+	e.stop = stopWait
 	unlink := context.AfterFunc(ctx, func() { stopWait(fault.ContextErr(ctx)) })
 	defer unlink()
 
@@ -121,16 +152,13 @@ func (m *Memory) Submit(ctx context.Context, s Submission) (Record, error) {
 			}
 			return m.offer(wait, e, func(ctx context.Context) {
 				unlink()
-				m.run(ctx, e)
+				m.start(ctx, e)
 			})
 		}
 		if first.rec.State != "" {
-			rec, same := first.rec, first.Fingerprint == s.Fingerprint
+			rec, err := first.repeat(s)
 			m.mu.Unlock()
-			if !same {
-				return Record{}, ErrKeyReused
-			}
-			return rec, nil
+			return rec, err
 		}
 		m.awaitAnswerAndUnlock(ctx, first)
 	}
@@ -139,10 +167,7 @@ func (m *Memory) Submit(ctx context.Context, s Submission) (Record, error) {
 // awaitAnswerAndUnlock holds a duplicate back until the executor has answered
 // for first. Until then there is no job to show it, nor a key to conflict with.
 func (m *Memory) awaitAnswerAndUnlock(ctx context.Context, first *entry) {
-	if first.answered == nil {
-		first.answered = make(chan struct{})
-	}
-	answered := first.answered
+	answered := first.watch()
 	m.stats.Waiting++
 	m.mu.Unlock()
 	select {
@@ -160,6 +185,10 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 	defer func() { // also if the executor panics
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		if refused && !m.closed && m.spareTasks > m.taskless && m.poolIsFull(err) {
+			accepted, err, e.taskless = true, nil, true
+			m.taskless++
+		}
 		if accepted {
 			m.acceptLocked(e)
 			rec = e.rec
@@ -181,6 +210,25 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 	return rec, err
 }
 
+// poolIsFull reports whether err means only that a pool's queue is full. Another
+// kind of executor may have chosen a task's place by its context, so its tasks are
+// not interchangeable.
+func (m *Memory) poolIsFull(err error) bool {
+	_, pool := m.cfg.Executor.(*bulkhead.Pool)
+	return pool && errors.Is(err, bulkhead.ErrFull)
+}
+
+// Find implements [Finder].
+func (m *Memory) Find(_ context.Context, s Submission) (Record, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.expireLocked()
+	if e := m.byKey[s.Key]; e != nil && e.rec.State != "" {
+		return e.repeat(s)
+	}
+	return Record{}, ErrNotFound
+}
+
 // Get implements [Backend].
 func (m *Memory) Get(ctx context.Context, ref Ref) (Record, error) {
 	return m.find(ctx, ref, func(*entry) {})
@@ -190,13 +238,25 @@ func (m *Memory) Get(ctx context.Context, ref Ref) (Record, error) {
 func (m *Memory) Cancel(ctx context.Context, ref Ref) (Record, error) {
 	var stop context.CancelCauseFunc
 	rec, err := m.find(ctx, ref, func(e *entry) {
-		stop = e.stop
-		m.finishLocked(e, Canceled, nil, nil)
+		if e.active != nil {
+			stop = e.stop
+			m.finishLocked(e, Canceled, nil, nil)
+		}
 	})
 	if stop != nil {
 		stop(errCanceled)
 	}
 	return rec, err
+}
+
+// watch is Get, with a channel that is closed when an unfinished job finishes.
+func (m *Memory) watch(ctx context.Context, ref Ref) (rec Record, finished <-chan struct{}, err error) {
+	rec, err = m.find(ctx, ref, func(e *entry) {
+		if e.active != nil {
+			finished = e.watch()
+		}
+	})
+	return rec, finished, err
 }
 
 // find returns a job's record, after calling visit with it under the lock.
@@ -216,7 +276,7 @@ func (m *Memory) find(ctx context.Context, ref Ref, visit func(*entry)) (Record,
 }
 
 // Close refuses new jobs and blocked submissions with [ErrClosed], then waits
-// until the queued jobs have run and every function has returned.
+// until the queued jobs have run, retries included, and every function has returned.
 //
 // If ctx ends first, the error matches ctx.Err() and counts what is unfinished.
 // When the last waiting call gives up, the unfinished jobs fail with 503, the
@@ -235,8 +295,8 @@ func (m *Memory) Close(ctx context.Context) error {
 	if last {
 		m.mu.Lock()
 		m.abandoned = true
-		stops = stopsOf(&m.running)
-		for _, l := range []*syncutil.List[*entry]{&m.running, &m.queued} {
+		stops = append(stopsOf(&m.running), stopsOf(&m.retrying)...)
+		for _, l := range []*syncutil.List[*entry]{&m.running, &m.retrying, &m.queued} {
 			for l.Len() > 0 {
 				m.finishLocked(l.Front().Value, Failed, nil, interrupted)
 			}
@@ -262,7 +322,7 @@ func (m *Memory) Stats() Stats {
 	defer m.mu.Unlock()
 	m.expireLocked()
 	s := m.stats
-	s.Name, s.Queued, s.Stored = m.cfg.Name, m.queued.Len(), len(m.byID)
+	s.Name, s.Queued, s.Stored = m.cfg.Name, m.queued.Len()+m.retrying.Len(), len(m.byID)
 	s.Waiting += m.offered.Len()
 	for _, oldest := range []*syncutil.Node[*entry]{m.offered.Front(), m.queued.Front()} {
 		if oldest != nil {

@@ -218,7 +218,7 @@ func TestAJobAcceptedAfterAForcedCloseNeverRuns(t *testing.T) {
 }
 
 func TestRoomReturnsAsJobsExpire(t *testing.T) {
-	for retryAfter, cfg := range map[string]job.MemoryConfig{"600": {MaxJobs: 2}, "1": {MaxBytes: 8}} {
+	for _, cfg := range []job.MemoryConfig{{MaxJobs: 2}, {MaxBytes: 8}} {
 		synctest.Test(t, func(t *testing.T) {
 			cfg.Executor = inline
 			h := route(job.Config[any]{Backend: job.NewMemory(cfg)}, echo)
@@ -227,7 +227,7 @@ func TestRoomReturnsAsJobsExpire(t *testing.T) {
 			poll(t, h, post(h, "", "1234"))
 			w := post(h, "k", "1")
 			problemOf(t, w, http.StatusServiceUnavailable)
-			assert.Equal(t, retryAfter, w.Header().Get("Retry-After"))
+			assert.Equal(t, "600", w.Header().Get("Retry-After"))
 			time.Sleep(10*time.Minute - 1)
 			poll(t, h, oldest)
 			time.Sleep(time.Nanosecond)

@@ -3,6 +3,7 @@ package job
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
 	"time"
@@ -52,15 +53,27 @@ func appendTime(b []byte, member string, t time.Time) []byte {
 	return append(t.AppendFormat(append(b, member...), time.RFC3339Nano), '"')
 }
 
-func writeError(w http.ResponseWriter, r *http.Request, kind string, err error) {
-	_, refused := errors.AsType[*RefusedError](err)
-	switch {
-	case errors.Is(err, ErrNotFound):
-		err = &Problem{Status: http.StatusNotFound, Code: "job_not_found", Detail: "There is no such job, or it has expired."}
-	case errors.Is(err, ErrKeyReused):
-		err = &Problem{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused", Detail: "This Idempotency-Key was used with another payload."}
-	case !refused && r.Context().Err() == nil: // overload and disconnects would flood the log
+func writeError(w http.ResponseWriter, r *http.Request, kind, challenge string, err error) {
+	err = withProblem(err)
+	// Overload and disconnects would flood the log.
+	if _, refused := errors.AsType[*RefusedError](err); !refused && r.Context().Err() == nil {
 		logHidden(r.Context(), "asynckit: job request failed", err, "job_kind", kind)
 	}
-	problem.Write(w, problem.From(err))
+	p := problem.From(err)
+	if p.Status == http.StatusUnauthorized && w.Header().Get("WWW-Authenticate") == "" {
+		w.Header().Set("WWW-Authenticate", challenge)
+	}
+	problem.Write(w, p)
+}
+
+// withProblem gives a backend's error the response that it stands for, also in
+// the application's own handlers.
+func withProblem(err error) error {
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return fmt.Errorf("%w: %w", err, &Problem{Status: http.StatusNotFound, Code: "job_not_found", Detail: "There is no such job, or it has expired."})
+	case errors.Is(err, ErrKeyReused):
+		return fmt.Errorf("%w: %w", err, &Problem{Status: http.StatusUnprocessableEntity, Code: "idempotency_key_reused", Detail: "This Idempotency-Key was used with another payload."})
+	}
+	return err
 }

@@ -24,6 +24,9 @@ type Limits struct {
 // Run tests a backend through the handlers of package job, in parallel subtests.
 // Each calls open once for an empty backend, and closes it. The tests use real
 // time, and wait up to a minute for anything that is due.
+//
+// The tests of retries, log fields and [job.Finder] are skipped for a backend
+// that does not offer them.
 func Run(t *testing.T, open func(*testing.T, Limits) job.Backend) {
 	for _, test := range suite {
 		t.Run(test.name, func(t *testing.T) {
@@ -47,9 +50,9 @@ type fixture struct {
 // A route is one kind of job, whose input and result are any JSON.
 type route struct {
 	*fixture
-	handler http.Handler
-	user    string
-	runs    *atomic.Int32
+	jobs *job.Resource[json.RawMessage, any]
+	user string
+	runs *atomic.Int32
 }
 
 type (
@@ -118,7 +121,7 @@ func (r route) send(method, path, key, body string) reply {
 		req.Header.Set("Idempotency-Key", key)
 	}
 	w := httptest.NewRecorder()
-	r.handler.ServeHTTP(w, req)
+	r.jobs.ServeHTTP(w, req)
 	got := reply{code: w.Code, location: w.Header().Get("Location"), body: w.Body.String()}
 	if w.Code < http.StatusBadRequest {
 		_ = json.Unmarshal(w.Body.Bytes(), &got.Record) // a bad body fails the test's checks

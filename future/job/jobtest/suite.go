@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/job"
 )
 
@@ -31,6 +32,12 @@ var suite = []struct {
 	{"Close waits and refuses", closing},
 	{"Close gives up", forcedClose},
 	{"a kind is registered once", registration},
+	{"what a stopped function returns is no result", halfResult},
+	{"Go and HTTP share their jobs", fromGo},
+	{"a failure is retried, if the backend can", retries},
+	{"a retry holds no worker, if the backend can retry", waitingRetry},
+	{"log fields reach the job, if the backend keeps them", logFields},
+	{"a repeat is not validated, if the backend is a Finder", repeatIsNotValidated},
 }
 
 func lifecycle(f *fixture) {
@@ -93,7 +100,7 @@ func failures(f *fixture) {
 		{func() (any, error) { runtime.Goexit(); return nil, nil }, hidden},
 		{func() (any, error) { panic(shown) }, hidden},
 	}
-	r := f.route(config{}, func(_ context.Context, j *input) (any, error) { return cases[j.Input[0]-'0'].fn() })
+	r := f.route(config{Retry: retry.Policy{Attempts: 1}}, func(_ context.Context, j *input) (any, error) { return cases[j.Input[0]-'0'].fn() })
 	for i, c := range cases {
 		j := r.await(r.submit(fmt.Sprint(i), fmt.Sprint(i)), job.Failed)
 		f.equal("the problem", *j.Problem, c.want)
