@@ -3,12 +3,10 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"errors"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"maps"
 	"runtime/pprof"
-	"slices"
 	"sync"
 	"time"
 
@@ -17,12 +15,16 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
-	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future/job"
+	"github.com/asynckit/asynckit/keyed/coalesce"
 )
 
 // JobsConfig configures [Jobs]. Its zero value is ready to use. Give every
 // process that serves a kind the same limits.
+//
+// The limits are approximate, because submissions do not wait for one another to
+// be counted. One scope cannot lock the others out: at a limit, a scope that holds
+// under 1% of it is still accepted, until the total is 10% over.
 type JobsConfig struct {
 	// Name appears in refusals, Stats and pprof labels.
 	Name string
@@ -41,12 +43,11 @@ type JobsConfig struct {
 	MaxJobs int
 
 	// MaxQueue refuses new jobs of a kind in the same way while that many have
-	// not started. Submissions that race may each take the last place.
-	// Zero means 10,000.
+	// not started or wait for a retry. Zero means 10,000.
 	MaxQueue int
 
 	// RescueAfter is how long a running job may go without a heartbeat before its
-	// process counts as dead. River then takes up to 40 s more to run it again.
+	// process counts as dead. It is queued again a moment later.
 	// It does not limit how long a job runs. Zero means 10 s; the least is 1 s.
 	RescueAfter time.Duration
 }
@@ -54,43 +55,69 @@ type JobsConfig struct {
 // Jobs is a durable [job.Backend]. Any process on the same database answers for
 // any job, and those that have registered its kind run it.
 //
-// A job may run again after a crash, or when its process loses the database, so
-// its effects must bear repeating: [Once] with the job's ID sees to that. Only
-// the latest run's outcome is kept. After 5 such runs the job fails with 503.
-// An error, a panic or the time limit fails a job for good, as it does in memory.
+// A job that fails is retried as [job.Config.Retry] says. It may also run again
+// after a crash, or when its process loses the database, so its effects must bear
+// repeating: [Once] with the job's ID sees to that. Only the latest run's outcome
+// is kept. After 5 runs were lost in that way, the job fails with 503.
 //
-// A job's context has none of the values of the request that submitted it.
+// A job's context has its submitter's log fields and trace, but no other values.
+// If the database cannot be reached, an error wraps a problem with status 503.
 type Jobs struct {
 	// Our table says what a job is and how it stands. River's row only says that
-	// it needs a run, so River's clean-up cannot touch a key or a result.
+	// it needs a run, so River's clean-up cannot touch a key or a result, and a row
+	// that is lost or stuck can be replaced.
 	cfg   JobsConfig
-	pool  *pgxpool.Pool // the caller's, for requests
-	own   *pgxpool.Pool // for River and heartbeats, which busy jobs must not starve
+	id    string // names this process as a kind's reporter
 	river *river.Client[pgx.Tx]
 	tick  time.Duration // between heartbeats, and between rounds of upkeep
+
+	// Jobs may hold every connection of the caller's pool, and a flood of requests
+	// must not delay a heartbeat. So each has a pool of its own.
+	shared   *pgxpool.Pool // the caller's, for requests after Close
+	requests *pgxpool.Pool
+	own      *pgxpool.Pool // for River, runs and upkeep
+	inserts  *coalesce.Loader[*job.Submission, outcome]
 
 	work       context.Context // the parent of every job's context
 	abandon    context.CancelCauseFunc
 	stop       context.CancelFunc // ends the upkeep, which then stops River
 	stopped    chan struct{}
-	registered chan struct{} // tells the upkeep of a new kind
+	registered chan struct{}  // tells the upkeep of a new kind
+	borrowers  sync.WaitGroup // calls that use requests
 
-	mu      sync.Mutex
-	runners map[string]job.Runner
-	stats   job.Stats
-	closed  bool
-	closers int           // calls of Close that wait
-	idle    chan struct{} // closed, and forgotten, when no job runs
+	mu       sync.Mutex
+	kinds    map[string]*kind
+	runs     map[*run]struct{}
+	stats    job.Stats // the name and the totals
+	closed   bool
+	retiring bool          // requests is about to be closed
+	closers  int           // calls of Close that have not given up
+	idle     chan struct{} // closed, and forgotten, when no job runs
 }
 
-var _ job.Backend = (*Jobs)(nil)
+var _ interface {
+	job.Backend
+	job.Finder
+} = (*Jobs)(nil)
+
+const (
+	ownConns, requestConns = 4, 4
+
+	// fetchCooldown is the least time between two fetches of a kind, each of up to
+	// Workers jobs. River's default would cap 16 workers at 160 jobs a second.
+	fetchCooldown = 5 * time.Millisecond
+	// fetchPoll bounds the wait of a job that no notification announces: a retry,
+	// one of a burst, or any job behind a pooler.
+	fetchPoll = 200 * time.Millisecond
+)
 
 // OpenJobs returns a backend that runs each kind's jobs from the moment that
 // [job.New] registers it, until Close. [Migrate] must have run. ctx bounds only
 // the call.
 //
-// Requests use pool. Queueing and heartbeats use up to 5 more connections with
-// the same settings, one of them for LISTEN.
+// It opens up to 9 connections of its own with pool's settings, so it goes on
+// working when pool is exhausted. They get pool's hooks for connecting, and not
+// those for acquiring and releasing.
 //
 // It panics if pool is nil or a setting is out of range.
 func OpenJobs(ctx context.Context, pool *pgxpool.Pool, cfg JobsConfig) (*Jobs, error) {
@@ -107,9 +134,9 @@ func OpenJobs(ctx context.Context, pool *pgxpool.Pool, cfg JobsConfig) (*Jobs, e
 	}
 
 	b := &Jobs{
-		cfg: cfg, pool: pool, tick: min(cfg.RescueAfter/5, 2*time.Second),
+		cfg: cfg, id: rand.Text(), shared: pool, tick: min(cfg.RescueAfter/5, 2*time.Second),
 		stopped: make(chan struct{}), registered: make(chan struct{}, 1),
-		runners: map[string]job.Runner{}, stats: job.Stats{Name: cfg.Name},
+		kinds: map[string]*kind{}, runs: map[*run]struct{}{}, stats: job.Stats{Name: cfg.Name},
 	}
 	if err := b.start(ctx); err != nil {
 		return nil, fmt.Errorf("postgres: OpenJobs: %w", err)
@@ -125,162 +152,103 @@ func setting[T int | time.Duration](name string, value, standard, least T) T {
 }
 
 func (b *Jobs) start(ctx context.Context) (err error) {
-	if err := checkSchema(ctx, b.pool); err != nil {
+	if b.requests, err = privatePool(b.shared, requestConns); err != nil {
 		return err
 	}
-	if b.own, err = privatePool(b.pool, 4); err != nil {
-		return err
-	}
-	workers := river.NewWorkers()
-	river.AddWorker(workers, &worker{b: b})
-	b.river, err = river.NewClient(riverpgxv5.New(b.own), &river.Config{
-		Schema:  schema,
-		Logger:  slog.Default(),
-		Workers: workers,
-		// Each kind gets a queue when it is registered, so that no process takes
-		// a job that it cannot run. River will not start with none, and on 32 bits
-		// its jitter overflows if this one is polled much more rarely.
-		Queues:                      map[string]river.QueueConfig{"no|kind": {MaxWorkers: 1, FetchPollInterval: 10 * time.Second}},
-		MaxAttempts:                 5,
-		JobTimeout:                  -1, // the runner has the time limit
-		RescueStuckJobsAfter:        b.cfg.RescueAfter,
-		CompletedJobRetentionPeriod: time.Hour,
-	})
-	if err == nil {
-		err = b.river.Start(context.Background())
+	if err = checkSchema(ctx, b.requests); err == nil {
+		err = b.startRiver(ctx)
 	}
 	if err != nil {
-		b.own.Close()
+		b.requests.Close()
 		return err
 	}
+	b.inserts = coalesce.NewLoader(coalesce.LoaderConfig{Name: b.cfg.Name, MaxBatch: insertBatch, Timeout: requestLimit}, b.insertTogether)
 	b.work, b.abandon = context.WithCancelCause(context.Background())
 	ctx, b.stop = context.WithCancel(context.Background())
 	go b.keepUp(ctx)
 	return nil
 }
 
+func (b *Jobs) startRiver(ctx context.Context) error {
+	pooled, err := behindPooler(ctx, b.requests)
+	if err != nil {
+		return err
+	}
+	cfg := privateConfig(b.shared, ownConns)
+	if prepare := cfg.AfterConnect; !pooled {
+		// River's statements take the session's isolation level. Behind a pooler the
+		// session is not ours to change, and River repeats what fails.
+		cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) (err error) {
+			if prepare != nil {
+				err = prepare(ctx, conn)
+			}
+			if err == nil {
+				_, err = conn.Exec(ctx, `SET default_transaction_isolation = 'read committed'`)
+			}
+			return err
+		}
+	}
+	if b.own, err = pgxpool.NewWithConfig(context.Background(), cfg); err != nil {
+		return err
+	}
+	workers := river.NewWorkers()
+	river.AddWorker(workers, &worker{b: b})
+	b.river, err = river.NewClient(riverpgxv5.New(b.own), &river.Config{
+		Schema:   schema,
+		Logger:   slog.Default(),
+		Workers:  workers,
+		PollOnly: pooled,
+		// Each kind gets a queue when it is registered, so that no process takes
+		// a job that it cannot run. River will not start with none, and on 32 bits
+		// its jitter overflows if this one is polled much more rarely.
+		Queues:                      map[string]river.QueueConfig{"no|kind": {MaxWorkers: 1, FetchPollInterval: 10 * time.Second}},
+		JobTimeout:                  -1, // the runner has the time limit
+		CompletedJobRetentionPeriod: time.Hour,
+		CancelledJobRetentionPeriod: time.Hour,
+	})
+	if err == nil {
+		err = b.river.Start(context.Background())
+	}
+	if err != nil {
+		b.own.Close()
+	}
+	return err
+}
+
 // Register implements [job.Backend].
-func (b *Jobs) Register(kind string, run job.Runner) {
+func (b *Jobs) Register(name string, run job.Runner) {
 	if run == nil {
 		panic("postgres: Register: run is nil")
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.runners[kind] != nil {
-		panic(fmt.Sprintf("postgres: kind %q is already registered", kind))
+	if b.kinds[name] != nil {
+		panic(fmt.Sprintf("postgres: kind %q is already registered", name))
 	}
-	b.runners[kind] = run
+	b.kinds[name] = newKind(name, run, b.cfg)
 	select {
 	case b.registered <- struct{}{}:
 	default:
 	}
 }
 
-// keepUp does the periodic work until ctx ends, then shuts River down.
-func (b *Jobs) keepUp(ctx context.Context) {
-	pprof.SetGoroutineLabels(b.labels())
-	defer close(b.stopped)
-	defer b.own.Close()
-	defer b.river.Stop(context.Background()) //nolint:errcheck // fails only if its context ends
-
-	ticker := time.NewTicker(b.tick)
-	defer ticker.Stop()
-	serving := map[string]bool{}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-b.registered:
-		case <-ticker.C:
-		}
-		b.mu.Lock()
-		kinds := slices.Collect(maps.Keys(b.runners))
-		b.mu.Unlock()
-
-		var err error
-		for _, kind := range kinds {
-			if !serving[kind] {
-				failure := b.serve(ctx, kind)
-				serving[kind], err = failure == nil, errors.Join(err, failure)
-			}
-		}
-		if err = errors.Join(err, b.sweep(ctx, kinds)); err != nil && ctx.Err() == nil {
-			slog.Error("asynckit: job upkeep failed, and will be tried again", "name", b.cfg.Name, "error", err)
-		}
-	}
-}
-
-// serve starts fetching a kind's jobs.
-func (b *Jobs) serve(ctx context.Context, kind string) error {
-	err := b.river.Queues().Add(kind, river.QueueConfig{MaxWorkers: b.cfg.Workers})
-	if err != nil {
-		// A queue that failed to start keeps its name, which would fail the next try.
-		err = errors.Join(err, b.river.Queues().Remove(ctx, kind))
-	}
-	return err
-}
-
-// Close refuses new jobs with [job.ErrClosed] and waits for the ones that this
-// process is running. Queued jobs stay for other processes. The pool stays open.
-//
-// If ctx ends first, the error matches ctx.Err() and counts the running jobs.
-// When the last waiting call gives up, their contexts end, and each one whose
-// function then fails is queued again. A later call waits for that.
-func (b *Jobs) Close(ctx context.Context) error {
-	b.mu.Lock()
-	b.closed = true
-	b.mu.Unlock()
-	b.stop()
-
-	err := b.drain(ctx)
-	if err == nil {
-		// Every outcome is stored, so nothing is lost if ctx cuts this short.
-		select {
-		case <-b.stopped:
-		case <-ctx.Done():
-		}
-	}
-	return err
-}
-
-// drain waits until no job runs. The last call to give up cancels the jobs.
-func (b *Jobs) drain(ctx context.Context) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.closers++
-	for b.stats.Running > 0 && ctx.Err() == nil {
-		if b.idle == nil {
-			b.idle = make(chan struct{})
-		}
-		idle := b.idle
-		b.mu.Unlock()
-		select {
-		case <-idle:
-		case <-ctx.Done():
-		}
-		b.mu.Lock()
-	}
-	b.closers--
-	if b.stats.Running == 0 {
-		return nil
-	}
-	if b.closers == 0 {
-		b.abandon(fault.Canceled("postgres: the backend was closed"))
-	}
-	err := fault.ContextErr(ctx)
-	if !errors.Is(err, ctx.Err()) {
-		err = fmt.Errorf("%w: %w", ctx.Err(), err)
-	}
-	return fmt.Errorf("postgres: close gave up with %d unfinished: %w", b.stats.Running, err)
-}
-
 // Stats returns a snapshot without asking the database. Queued, Stored and
-// OldestWait are for the registered kinds in all processes, as of a couple of
-// seconds ago. The rest counts what this process did, and Waiting is 0.
+// OldestWait are for the registered kinds in all processes. They are a couple of
+// seconds old, and Stored up to 20 s for each million jobs. One process reports a
+// kind, and the others have its figures in QueuedElsewhere and StoredElsewhere too.
+// The rest counts what this process did, and Waiting is 0.
 func (b *Jobs) Stats() job.Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.stats
+	s := b.stats
+	s.Running = len(b.runs)
+	for _, k := range b.kinds {
+		s.Queued, s.Stored, s.OldestWait = s.Queued+k.queued.counted, s.Stored+k.stored.counted, max(s.OldestWait, k.oldestWait)
+		if b.retiring || time.Now().After(k.reportsUntil) {
+			s.QueuedElsewhere, s.StoredElsewhere = s.QueuedElsewhere+k.queued.counted, s.StoredElsewhere+k.stored.counted
+		}
+	}
+	return s
 }
 
 // count adds to one of the totals in b.stats.

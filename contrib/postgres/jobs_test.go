@@ -159,7 +159,7 @@ func TestForcedCloseHandsTheJobOn(t *testing.T) {
 
 	h = route(open(t, pool, defaults), "a", answers("new"))
 	assert.Equal(t, "new", await(t, h, id, job.Completed).Result)
-	assert.Equal(t, 1, query[int](t, pool, `SELECT max(attempt) FROM asynckit.river_job`), "a shutdown uses up no attempt")
+	assert.Equal(t, 1, query[int](t, pool, `SELECT attempt FROM asynckit.job WHERE id = $1`, id), "a shutdown uses up no attempt")
 }
 
 func TestKeysOutliveRiversRows(t *testing.T) {

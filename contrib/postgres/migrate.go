@@ -1,8 +1,10 @@
 // Package postgres takes work past one process, on PostgreSQL through pgx.
 //
-// [Jobs] is a durable backend for package job, on the River queue. [Once] makes
-// a consumer idempotent. Both keep their tables in the schema "asynckit", which
-// [Migrate] creates.
+// [Jobs] is a durable backend for package job, on the River queue, and [SubmitTx]
+// starts a job in your own transaction. [Once] makes a consumer idempotent. A
+// [Lease] is a lock, a leader or a limit across processes, and [Every] a periodic
+// task that one of them runs. All keep their tables in the schema "asynckit",
+// which [Migrate] creates.
 package postgres
 
 import (
