@@ -27,6 +27,7 @@ import (
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead/dependency"
 	grpcasync "github.com/asynckit/asynckit/contrib/grpc"
+	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/mdc"
@@ -241,6 +242,24 @@ func TestTimeoutsAndCancellations(t *testing.T) {
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.True(t, os.IsTimeout(err))
 	assert.Equal(t, breaker.Open, d.Breaker().State())
+}
+
+// A laggingContext has a deadline that has passed, and has not yet ended.
+type laggingContext struct{ context.Context }
+
+func (laggingContext) Deadline() (time.Time, bool) { return time.Unix(0, 0), true }
+
+func TestDeadlineThatGRPCNoticesFirstKeepsItsCause(t *testing.T) {
+	c, d := dependent(t, dependency.Config{Breaker: touchy}, replying("", nil))
+	_, err := c.call(bg) // connects
+	require.NoError(t, err)
+	cause := fault.Timeout("the caller's")
+	ctx, cancel := context.WithTimeoutCause(bg, 100*time.Millisecond, cause)
+	defer cancel()
+	_, err = c.open(deadline.FromClient(laggingContext{ctx}))
+	assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
+	assert.ErrorIs(t, err, cause)
+	assert.Equal(t, breaker.Closed, d.Breaker().State())
 }
 
 func TestCancellationDuringBackoff(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +76,7 @@ func TestFlightFirstCallerLendsValuesOnly(t *testing.T) {
 		assert.NoError(t, context.Cause(call.ctx))
 		call.release(nil)
 		second.got(t, 1)
+		assert.Equal(t, context.Canceled, context.Cause(call.ctx), "not the first caller's timeout")
 	})
 }
 
@@ -231,9 +233,13 @@ func TestKeysThatNoMapCanHold(t *testing.T) {
 	assert.Panics(t, func() { _, _ = f.Do(bg, []int{}, one) })
 	assert.Panics(t, func() { _, _ = l.LoadMany(bg, []any{1, []int{}}) })
 
-	v, err := f.Do(bg, math.NaN(), one)
+	value := new([64]byte)
+	held := weak.Make(value)
+	v, err := f.Do(context.WithValue(bg, valueKey{}, value), math.NaN(), one)
 	require.NoError(t, err)
 	assert.Equal(t, 1, v)
+	assert.True(t, testkit.Collected(held), "the call was left in the map")
+	assert.EqualValues(t, 1, f.Stats().Calls)
 	_, err = l.Load(bg, math.NaN())
 	assert.Equal(t, coalesce.ErrNotFound, err)
 	found, err := l.LoadMany(bg, []any{math.NaN(), 2})

@@ -34,6 +34,41 @@ func TestJoinRacesTheLastCallerLeaving(t *testing.T) {
 	}
 }
 
+// Close must notice that its last batch was dropped on the way to being sent.
+func TestCloseRacesTheLastCallerLeaving(t *testing.T) {
+	for range 5 * testkit.Rounds {
+		synctest.Test(t, func(t *testing.T) {
+			l := coalesce.NewLoader(coalesce.LoaderConfig{Linger: time.Hour}, identity[int])
+			ctx, leave := context.WithCancel(bg)
+			start(ctx, func(ctx context.Context) (int, error) { return l.Load(ctx, 1) })
+			testkit.Race(leave, func() { assert.NoError(t, l.Close(bg)) })
+		})
+	}
+}
+
+// A lateContext ends just as its caller begins to wait, by when the call has ended too.
+type lateContext struct {
+	context.Context
+	cancel func()
+}
+
+func (c lateContext) Done() <-chan struct{} {
+	synctest.Wait()
+	c.cancel()
+	return c.Context.Done()
+}
+
+func TestResultInHandBeatsTheContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := coalesce.NewFlight[int, int](coalesce.FlightConfig{})
+		for range testkit.Rounds {
+			ctx, cancel := context.WithCancel(bg)
+			_, err := f.Do(lateContext{ctx, cancel}, 1, one)
+			require.NoError(t, err)
+		}
+	})
+}
+
 // Callers write, then look up, with random patience. All times are whole
 // milliseconds, so that leaving, timing out, sending and returning often coincide.
 func TestModel(t *testing.T) {
