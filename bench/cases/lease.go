@@ -27,7 +27,7 @@ func init() {
 		},
 		// It does less: no renewal, no token, nothing on disk, and a connection for each waiter.
 		Peers: []Peer{{"pg_advisory_lock", func(b *testing.B) {
-			url := leaseDatabase(b)
+			url := postgrestest.URL(b)
 			leaseHandover(b, leaseAdvisory(b, url), leaseAdvisory(b, url))
 		}}},
 	}, Case{

@@ -71,9 +71,7 @@ func shareLeaseConns(like *pgxpool.Pool) *leaseConns {
 
 func newLeaseConns(like *pgxpool.Pool) *leaseConns {
 	c := &leaseConns{like: like, leases: map[int64][]*Lease{}}
-	cfg := like.Config()
-	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = maxLeaseConns, 0, 0
-	cfg.BeforeAcquire, cfg.PrepareConn, cfg.AfterRelease = nil, nil, nil //nolint:staticcheck // applications still set BeforeAcquire
+	cfg := privateConfig(like, maxLeaseConns)
 	// A statement that finds its connection dead is sent again, so a ping would only add a round trip.
 	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
 	callersHook := cfg.BeforeConnect
@@ -136,7 +134,7 @@ func (c *leaseConns) call(ctx context.Context, timeout time.Duration, sql string
 		return fmt.Errorf("%w: %w", errConnBroke, err)
 	}
 	// Class 42 has the missing objects and privileges, and 3F the missing schema.
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (strings.HasPrefix(e.Code, "42") || strings.HasPrefix(e.Code, "3F")) {
+	if code := sqlState(err); strings.HasPrefix(code, "42") || strings.HasPrefix(code, "3F") {
 		return fmt.Errorf("%w: %w", errLeaseSetup, err)
 	}
 	return err
@@ -220,28 +218,28 @@ func (c *leaseConns) startListening() {
 // listen receives notifications until that fails. It returns nil if the
 // connection goes through a pooler.
 func (c *leaseConns) listen(ctx context.Context) error {
+	bounded := func(step func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(ctx, leaseConnTimeout)
+		defer cancel()
+		return step(ctx)
+	}
+	// A pooler in transaction mode accepts LISTEN, and then sends the notifications
+	// to other clients or to its log.
+	var pooler bool
+	err := bounded(func(ctx context.Context) (err error) {
+		pooler, err = behindPooler(ctx, c.pool)
+		return err
+	})
+	if err != nil || pooler {
+		return err
+	}
+
 	pooled, err := c.pool.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.discard(pooled)
 	conn := pooled.Conn().PgConn()
-	bounded := func(step func(context.Context) error) error {
-		ctx, cancel := context.WithTimeout(ctx, leaseConnTimeout)
-		defer cancel()
-		return step(ctx)
-	}
-
-	// A pooler in transaction mode accepts LISTEN, and then sends the notifications
-	// to other clients or to its log. A pooler shows by the process id that it gave
-	// when the connection was made, which is not the server's.
-	var pid uint32
-	err = bounded(func(ctx context.Context) error {
-		return pooled.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pid)
-	})
-	if err != nil || pid != conn.PID() {
-		return err
-	}
 	if err := bounded(func(ctx context.Context) error { return conn.Exec(ctx, `LISTEN `+leaseChannel).Close() }); err != nil {
 		return err
 	}
