@@ -2,7 +2,8 @@
 //
 // [Handle] takes a function that returns a future, [Func] one that blocks, and
 // [Suspend] one that resumes a guard from any callback. With all three, a request
-// gets exactly one response, on time, and the work never sees the connection:
+// gets exactly one response, on time, and the work never sees the connection.
+// [Stream] sends server-sent events, and [WriteError] serves plain handlers.
 //
 //   - A value is JSON with status 200. A [Response] chooses status and headers.
 //   - An error is RFC 9457 problem details. A [*Problem] gives its own status, a
@@ -10,9 +11,12 @@
 //     An [*http.MaxBytesError] is 413. Anything else, a panic included, is logged
 //     and is a 500 with no inner text.
 //   - A disconnect cancels the work and writes nothing.
+//   - [http.ErrAbortHandler], returned or as a panic, aborts the response.
 //
 // The function runs on a goroutine of its own, with a copy of the request whose
 // context ends with the response. From then on, reading its body is an error.
+// The temporary files of its form are removed when the work is over. Under
+// [shutdown.Coordinator.Serve], Intake waits for work that outlives its response.
 package asynchttp
 
 import (
@@ -43,7 +47,8 @@ type PanicError = fault.PanicError
 // needs other settings uses a changed copy.
 type Config struct {
 	// Timeout bounds every wait before the response: for admission, for the
-	// body, for the work and for Executor. Zero means 30 s, and negative none.
+	// body, for the work and for Executor. For a stream or a body that is a
+	// reader, it then bounds each single wait. Zero means 30 s, and negative none.
 	Timeout time.Duration
 	// TimeoutStatus is the status of a timeout, from 400 to 599. Zero means 504.
 	TimeoutStatus int
@@ -96,21 +101,9 @@ func Func[T any](cfg Config, fn func(*http.Request) (T, error)) http.Handler {
 	h := newHandler[T]("Func", cfg, fn == nil)
 	h.blocks = true
 	h.start = func(x *exchange[T], r *http.Request) {
-		x.settle(withUploads(r, fn))
+		x.settle(fn(r))
 	}
 	return h
-}
-
-// withUploads calls fn, then removes the files of a form that fn parsed. The
-// server does that only for its own copy of the request.
-func withUploads[T any](r *http.Request, fn func(*http.Request) (T, error)) (T, error) {
-	inherited := r.MultipartForm
-	defer func() {
-		if form := r.MultipartForm; form != inherited && form != nil {
-			_ = form.RemoveAll()
-		}
-	}()
-	return fn(r)
 }
 
 // Suspend returns a handler that answers with whatever finishes the guard that
@@ -131,6 +124,8 @@ type handler[T any] struct {
 	start   func(*exchange[T], *http.Request)
 	blocks  bool // start is the work itself
 	movable bool // the timeout belongs to the guard, not to the context
+	streams bool // the work writes the response
+	readers bool // the result may be a reader
 }
 
 func newHandler[T any](name string, cfg Config, fnIsNil bool) *handler[T] {
@@ -143,5 +138,5 @@ func newHandler[T any](name string, cfg Config, fnIsNil bool) *handler[T] {
 	if cfg.Timeout == 0 {
 		cfg.Timeout = 30 * time.Second
 	}
-	return &handler[T]{Config: cfg}
+	return &handler[T]{Config: cfg, readers: mayHoldReader[T]()}
 }

@@ -550,15 +550,19 @@ func (d discard) Header() http.Header       { return http.Header(d) }
 func (discard) Write(p []byte) (int, error) { return len(p), nil }
 func (discard) WriteHeader(int)             {}
 
-func oneRequest() func() {
-	h, w, r := asynchttp.Func(asynchttp.Config{}, returns("ok", nil)), discard{}, httptest.NewRequest(http.MethodGet, "/", nil)
+func oneRequest[T any](v T) func() {
+	h := asynchttp.Func(asynchttp.Config{}, func(*http.Request) (T, error) { return v, nil })
+	w, r := discard{}, httptest.NewRequest(http.MethodGet, "/", nil)
 	return func() { h.ServeHTTP(w, r) }
 }
 
-func TestAllocations(t *testing.T) { testkit.Allocs(t, 16, oneRequest()) }
+func TestAllocations(t *testing.T) {
+	testkit.Allocs(t, 16, oneRequest("ok"))
+	testkit.Allocs(t, 23, oneRequest(asynchttp.Response{Body: "ok"})) // its context must be able to outlive the timeout
+}
 
 func BenchmarkFunc(b *testing.B) {
-	serve := oneRequest()
+	serve := oneRequest("ok")
 	for b.Loop() {
 		serve()
 	}

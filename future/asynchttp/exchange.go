@@ -2,9 +2,12 @@ package asynchttp
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +16,7 @@ import (
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
 	"github.com/asynckit/asynckit/internal/syncutil"
+	"github.com/asynckit/asynckit/internal/work"
 )
 
 var errTimeout = fault.Timeout("asynchttp: the request timed out")
@@ -22,7 +26,8 @@ var errTimeout = fault.Timeout("asynchttp: the request timed out")
 // Only the request's goroutine touches the ResponseWriter, and it runs no work.
 // It waits on a guard, which picks the winner among the work's result, the
 // timeout and the disconnect. The work has the guard and a revocable body, so
-// whatever it does once it has lost reaches nobody.
+// whatever it does once it has lost reaches nobody. A [stream] is the exception:
+// it lends the ResponseWriter to one send at a time.
 type exchange[T any] struct {
 	*handler[T]
 	w     http.ResponseWriter
@@ -30,9 +35,14 @@ type exchange[T any] struct {
 	ctx   context.Context // r's, through the observer
 	began time.Duration
 
-	work  *http.Request // as the function gets it
-	body  body
-	guard *guard.Guard[T]
+	work   *http.Request // as the function gets it
+	body   body
+	guard  *guard.Guard[T]
+	ended  <-chan struct{} // the guard's context
+	scope  *work.Scope     // knows what still runs after the response
+	relay  *relay          // nil unless the result may be a reader
+	stream *stream         // nil unless this is a Stream that was admitted
+	upload bool            // the work may parse a form into temporary files
 
 	returned  chan struct{} // closed when the function has
 	suspended atomic.Int64  // Event.Suspend plus 1, once it is known
@@ -41,16 +51,28 @@ type exchange[T any] struct {
 	ticketErr error        // written before the response lets go of the ticket
 	holders   atomic.Int32 // the response, and the function if it blocks
 
-	event  Event
-	answer reply
-	broken bool // event.Err is ours, not the work's, and is not mapped
+	event        Event
+	answer       reply
+	reader       io.Reader // the result's body, which must be closed even if it is not sent
+	readerClosed sync.Once
+	answered     bool // the work decided the outcome
+	aborted      bool // the handler must panic with http.ErrAbortHandler
+	broken       bool // event.Err is ours, not the work's, and is not mapped
 }
 
 func (h *handler[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange[T]{handler: h, w: w, r: r, ctx: r.Context(), began: syncutil.Now()}
-	x.body.src = r.Body
+	if r.Body != http.NoBody {
+		x.body.src = r.Body
+	}
 	x.holders.Store(1)
+	x.serve()
+	if x.aborted {
+		panic(http.ErrAbortHandler)
+	}
+}
 
+func (x *exchange[T]) serve() {
 	// The observer and the encoder run on this goroutine, and may call Goexit.
 	completed := false
 	defer func() { x.finish(completed) }()
@@ -65,11 +87,24 @@ func (x *exchange[T]) run() {
 	if x.Observer.Late != nil {
 		ctx = x.Observer.listen(ctx, x.r.Pattern, func() bool { return x.guard.Outcome() != guard.Pending })
 	}
-	// A guard that keeps the time needs no other timer, once the request is admitted.
-	timed, cancel := limit(ctx, x.Timeout, x.Timeout > 0 && (!x.movable || x.Admission != nil))
-	defer cancel()
-
-	v, err := x.await(ctx, timed)
+	x.scope = work.NewScope(ctx, http.ErrAbortHandler)
+	ctx = x.scope
+	// A guard or a stream that keeps the time needs no other timer, once the request is admitted.
+	timed, cancel := limit(ctx, x.Timeout, x.Timeout > 0 && (!x.movable && !x.streams || x.Admission != nil))
+	defer func() {
+		if cancel(); x.relay != nil {
+			x.relay.pass()
+		}
+	}()
+	err := x.admit(timed)
+	var v T
+	if err == nil {
+		if x.streams {
+			cancel()
+		}
+		x.launch(ctx, timed)
+		v, err = x.await(ctx)
+	}
 	if x.Observer.End != nil {
 		decided := syncutil.Now() - x.began
 		x.event.Suspend = decided
@@ -80,8 +115,9 @@ func (x *exchange[T]) run() {
 	}
 	if x.movable && x.guard != nil {
 		left, limited := x.guard.TimeLeft()
-		timed, cancel = limit(ctx, left, limited)
-		defer cancel()
+		var cancelMoved context.CancelFunc
+		timed, cancelMoved = limit(ctx, left, limited)
+		defer cancelMoved()
 	}
 	if x.returned != nil && x.guard.Outcome() != guard.TimedOut {
 		// The result came first. Let the function finish what it was doing, as it
@@ -91,7 +127,10 @@ func (x *exchange[T]) run() {
 		case <-timed.Done():
 		}
 	}
-	if x.event.Err = err; err == nil {
+	switch x.event.Err = err; {
+	case x.streams && (err == nil || errors.Is(err, errStreamOver)):
+		x.event.Err, x.answer.status = nil, http.StatusOK
+	case err == nil:
 		x.encode(timed, v)
 	}
 }
@@ -103,30 +142,48 @@ func limit(ctx context.Context, d time.Duration, limited bool) (context.Context,
 	return context.WithTimeoutCause(ctx, d, errTimeout)
 }
 
-// await admits the request, starts its function and waits for the winner.
-// timed is ctx with the timeout.
-func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
-	if x.Admission != nil {
-		x.ticket, err = x.Admission.Admit(timed)
-	} else {
-		err = fault.ContextErr(timed)
+func (x *exchange[T]) admit(ctx context.Context) (err error) {
+	if x.Admission == nil {
+		return fault.ContextErr(ctx)
 	}
-	if err != nil {
-		return v, err
+	x.ticket, err = x.Admission.AdmitRequest(ctx, x.r)
+	x.body.ticket = x.ticket
+	return err
+}
+
+// launch makes the guard and starts the function. timed is ctx with the timeout.
+func (x *exchange[T]) launch(ctx, timed context.Context) {
+	var deliver func(T, error)
+	switch {
+	case x.streams:
+		x.stream = newStream(ctx, x.w, x.r, &x.body, x.Timeout, syncutil.Now()-x.began)
+		ctx = x.stream.ctx
+	case !x.movable:
+		ctx = timed
+	case x.readers:
+		// The guard's context has just ended, and its cleanups are next.
+		deliver = func(v T, err error) {
+			if x.relay != nil && (err != nil || readerOf(v) == nil) {
+				x.relay.pass()
+			}
+		}
+	}
+	x.guard, x.ended = guard.New(unwatched{ctx}, deliver), ctx.Done()
+	if x.movable {
+		ctx = x.guard.Context()
+	}
+	if x.readers {
+		x.guard.OnLate(func(v T, _ error) { closeReader(x.ctx, readerOf(v)) })
+		x.relay = newRelay(ctx)
+		ctx = x.relay.child
+	}
+	if x.movable && x.Timeout > 0 {
+		x.guard.SetTimeout(x.Timeout - (syncutil.Now() - x.began))
 	}
 
-	var ended <-chan struct{}
-	if x.movable {
-		x.guard = guard.New[T](ctx, nil)
-		if x.Timeout > 0 {
-			x.guard.SetTimeout(x.Timeout - (syncutil.Now() - x.began))
-		}
-		x.work = x.r.WithContext(x.guard.Context())
-	} else {
-		x.guard, ended = guard.New[T](unwatched{timed}, nil), timed.Done()
-		x.work = x.r.WithContext(timed)
-	}
-	if x.hasBody() {
+	x.noteUpload()
+	x.work = x.r.WithContext(ctx)
+	if x.body.src != nil {
 		x.work.Body = &x.body
 	}
 	if x.blocks {
@@ -135,13 +192,38 @@ func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
 	} else {
 		x.returned = make(chan struct{})
 	}
+	x.scope.Begin()
 	go x.call()
+}
+
+// await waits for the winner. A reader keeps the work's context until ctx ends.
+func (x *exchange[T]) await(ctx context.Context) (T, error) {
+	var draining <-chan struct{}
+	if x.stream != nil {
+		draining = x.stream.draining
+		defer x.stream.close()
+	}
 	select {
 	case <-x.guard.Done():
-	case <-ended:
+	case <-x.ended:
+		if x.relay != nil && !x.movable {
+			x.relay.pass()
+		}
 		go x.guard.Cancel() // its cleanups are the work's code, and may call Goexit
+	case <-draining:
+		x.stream.stop(errStreamOver)
+		x.guard.Cancel()
 	}
-	return x.guard.Wait()
+	v, err := x.guard.Wait()
+	outcome := x.guard.Outcome()
+	x.answered = outcome == guard.Succeeded || outcome == guard.Failed
+	if x.readers && err == nil {
+		if x.reader = readerOf(v); x.reader != nil {
+			x.relay.extend(ctx)
+			err = fault.ContextErr(x.relay.child) // the timeout may have come first after all
+		}
+	}
+	return v, err
 }
 
 // unwatched spares a guard the cost of watching a context, which the request's
@@ -149,8 +231,6 @@ func (x *exchange[T]) await(ctx, timed context.Context) (v T, err error) {
 type unwatched struct{ context.Context }
 
 func (unwatched) Done() <-chan struct{} { return nil }
-
-func (x *exchange[T]) hasBody() bool { return x.r.Body != nil && x.r.Body != http.NoBody }
 
 func (x *exchange[T]) suspend() {
 	if x.Observer.End != nil {
@@ -160,15 +240,21 @@ func (x *exchange[T]) suspend() {
 
 // call runs the handler's function.
 func (x *exchange[T]) call() {
-	ctx, completed := x.work.Context(), false
+	ctx, route, completed := x.work.Context(), x.work.Pattern, false
 	defer func() {
 		if !x.blocks {
 			x.suspend()
 			defer close(x.returned)
+			defer x.scope.End()
 		}
-		if !completed {
-			var zero T
-			x.settle(zero, fault.Recovered(ctx, slog.Default(), "asynchttp: "+x.r.Pattern, recover()))
+		if completed {
+			return
+		}
+		var zero T
+		if value := recover(); value == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			x.settle(zero, http.ErrAbortHandler)
+		} else {
+			x.settle(zero, fault.Recovered(ctx, slog.Default(), "asynchttp: "+route, value))
 		}
 	}()
 	x.start(x, x.work)
@@ -178,7 +264,8 @@ func (x *exchange[T]) call() {
 // settle offers the work's result to the guard.
 func (x *exchange[T]) settle(v T, err error) {
 	if x.blocks {
-		x.letGo() // first, so that a timely response finds the ticket its own to release
+		x.letGo()           // first, so that a timely response finds the ticket its own to release
+		defer x.scope.End() // last, since a late result may have a reader to close
 	}
 	if err != nil {
 		x.guard.Fail(err)

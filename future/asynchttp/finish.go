@@ -3,9 +3,7 @@ package asynchttp
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/fault/problem"
@@ -24,12 +22,16 @@ func (x *exchange[T]) finish(completed bool) {
 	if x.Observer.End != nil {
 		defer x.observe()
 	}
+	defer x.cleanUp()
 	switch {
-	case x.clientLeft():
+	case clientLeft(x.r) || x.stream != nil && errors.Is(e.Err, errClientGone):
 		e.Outcome, e.Err = Canceled, context.Canceled
 		x.send(nil, false)
 	case e.Err == nil:
 		e.Outcome, e.Status = Succeeded, x.answer.status
+		x.send(nil, false)
+	case isAbort(e.Err):
+		e.Outcome, x.aborted = Failed, true
 		x.send(nil, false)
 	case x.broken:
 		e.Outcome = Failed
@@ -52,77 +54,64 @@ func (x *exchange[T]) finish(completed bool) {
 
 // problem maps the request's error.
 func (x *exchange[T]) problem(ctx context.Context) *Problem {
-	err := x.event.Err
 	if x.MapError != nil {
-		if p := x.MapError(x.r.WithContext(ctx), err); p != nil {
+		if p := x.MapError(x.r.WithContext(ctx), x.event.Err); p != nil {
 			return problem.From(p)
 		}
 	}
-	if own, _ := errors.AsType[*Problem](err); own != nil {
-		return problem.From(own)
-	}
-	if x.event.Outcome == Failed {
-		if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return problem.TooLarge(large.Limit)
-		}
-		return x.internal()
-	}
-	p := problem.From(err)
-	if x.event.Outcome == TimedOut && x.TimeoutStatus != 0 {
-		p.Status, p.Title = x.TimeoutStatus, ""
-	}
-	return p
+	return problemOf(ctx, x.r, x.event.Err, x.TimeoutStatus)
 }
 
 // internal returns the 500, and logs the error that the client will not see.
 func (x *exchange[T]) internal() *Problem {
-	if _, logged := errors.AsType[*fault.PanicError](x.event.Err); !logged {
-		slog.ErrorContext(x.ctx, "asynchttp: request failed", "route", x.r.Pattern, "error", x.event.Err)
-	}
+	logFailure(x.ctx, x.r, x.event.Err)
 	return problem.From(nil)
 }
 
 // send releases what the request holds, then writes p, or if p is nil the answer.
-func (x *exchange[T]) send(p *Problem, flush bool) {
+func (x *exchange[T]) send(p *Problem, unwinding bool) {
 	e := &x.event
 	if p != nil {
 		e.Status = p.Status
 	}
-	stopped := e.Outcome == Canceled || e.Outcome == TimedOut
+	stopped := e.Outcome == Canceled || e.Outcome == TimedOut || x.aborted
 	switch {
 	case stopped || e.Outcome == Refused || e.Status >= 500 && e.Err != nil:
 		x.ticketErr = e.Err
 	case e.Status >= 500:
 		x.ticketErr = &Problem{Status: e.Status}
 	}
-	x.letGo()
-	if x.hasBody() {
-		x.body.revoke(x.w, x.r, stopped)
+	reads := e.Err == nil && x.answer.reader && x.r.Method != http.MethodHead
+	if reads && x.ticketErr == nil { // the work goes on for as long as the client reads
+		x.ticket.Detach()
+		defer x.letGo()
+	} else {
+		x.letGo()
 	}
+	x.body.revoke(x.w, x.r, stopped)
 
+	streaming := x.stream != nil && x.stream.started
+	if streaming {
+		e.Status = http.StatusOK
+	}
 	switch {
-	case e.Outcome == Canceled:
-		// Middleware that cancels the context looks like a disconnect. Its client
-		// must not get the empty 200 that the server sends for a silent handler.
-		err := http.NewResponseController(x.w).SetWriteDeadline(time.Unix(1, 0))
-		if err != nil && x.r.Context().Value(http.ServerContextKey) != nil {
-			// A wrapper hides the connection. The server breaks it if a body falls short.
-			x.w.Header().Set("Content-Length", "1")
-		}
+	case e.Outcome == Canceled || x.aborted:
+		// Middleware that cancels the context looks like a disconnect, and
+		// middleware that recovers from panics would swallow an abort.
+		hangUp(x.w, x.r)
+	case streaming, x.stream != nil && p == nil:
+		x.stream.finish(p)
 	case p != nil:
 		problem.Write(x.w, p)
 	default:
 		x.answer.write(x.w)
+		if reads {
+			x.sendReader()
+		}
 	}
-	if flush {
-		_ = http.NewResponseController(x.w).Flush()
+	if unwinding {
+		_ = flush(x.w)
 	}
-}
-
-// clientLeft reports whether the request's own context was cancelled in the way
-// that net/http does it on a disconnect: with no cause.
-func (x *exchange[T]) clientLeft() bool {
-	return context.Cause(x.r.Context()) == context.Canceled //nolint:errorlint // a wrapped one is somebody's own cause
 }
 
 func (x *exchange[T]) observe() {

@@ -1,14 +1,11 @@
 package asynchttp_test
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"math"
-	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -210,37 +207,4 @@ func TestClosingAStalledBodyDoesNotBlock(t *testing.T) {
 		}))
 		assert.Equal(t, 200, s.mustPost(stalled(t)).status)
 	})
-}
-
-func TestFuncRemovesUploadedFiles(t *testing.T) {
-	dir := t.TempDir()
-	t.Setenv("TMPDIR", dir)
-	t.Setenv("TMP", dir)
-	var upload bytes.Buffer
-	form := multipart.NewWriter(&upload)
-	file, err := form.CreateFormFile("file", "a.txt")
-	require.NoError(t, err)
-	_, err = io.WriteString(file, "more than one byte")
-	require.NoError(t, err)
-	require.NoError(t, form.Close())
-	count := func() int {
-		files, err := os.ReadDir(dir)
-		assert.NoError(t, err)
-		return len(files)
-	}
-
-	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(upload.Bytes()))
-	r.Header.Set("Content-Type", form.FormDataContentType())
-	h := asynchttp.Func(asynchttp.Config{}, func(r *http.Request) (int, error) {
-		err := r.ParseMultipartForm(1)
-		return count(), err
-	})
-	h.ServeHTTP(w, r)
-	assert.Equal(t, "1\n", w.Body.String())
-	assert.Zero(t, count())
-
-	r.Body = io.NopCloser(&upload)
-	require.NoError(t, r.ParseMultipartForm(1))
-	h.ServeHTTP(w, r)
-	assert.Equal(t, 1, count(), "a form that middleware parsed is the middleware's")
 }

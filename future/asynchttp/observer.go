@@ -2,9 +2,12 @@ package asynchttp
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +36,7 @@ type Event struct {
 	Method  string
 	Route   string // [http.Request.Pattern], never the path; empty if the router sets none
 	Outcome Outcome
-	Status  int   // 0 if nothing was written
+	Status  int   // 0 if nothing was written; a stream or a reader may fail after its status
 	Err     error // the inner error, which the client did not see
 
 	Suspend time.Duration // until the function returned, or for Func began; admission included
@@ -41,12 +44,25 @@ type Event struct {
 	Total   time.Duration // encoding and writing included
 }
 
+// MarshalJSON writes Err as its text. Most errors would otherwise be {}.
+func (e Event) MarshalJSON() ([]byte, error) {
+	type fields Event
+	var text *string
+	if e.Err != nil {
+		text = new(e.Err.Error())
+	}
+	return json.Marshal(struct {
+		fields
+		Err *string
+	}{fields(e), text})
+}
+
 // An Outcome is how a request ended.
 type Outcome int
 
 // The outcomes.
 const (
-	Succeeded Outcome = iota + 1 // a value was sent
+	Succeeded Outcome = iota + 1 // a value was sent, whatever its status
 	Failed                       // an error or a panic, whatever its status
 	TimedOut                     // the request's timeout, or one inside its work
 	Canceled                     // the client left
@@ -61,14 +77,18 @@ func (o Outcome) String() string {
 	return [...]string{"success", "error", "timeout", "cancelled", "refused"}[o-1]
 }
 
-func outcomeOf(err error) Outcome {
-	if fault.IsTimeout(err) {
-		return TimedOut
+// MarshalText returns the word that String does.
+func (o Outcome) MarshalText() ([]byte, error) { return []byte(o.String()), nil }
+
+// UnmarshalText reads a word that String returns, in any letter case.
+func (o *Outcome) UnmarshalText(text []byte) error {
+	for known := Outcome(0); known <= Refused; known++ {
+		if strings.EqualFold(string(text), known.String()) {
+			*o = known
+			return nil
+		}
 	}
-	if _, ok := errors.AsType[*fault.RefusedError](err); ok {
-		return Refused
-	}
-	return Failed
+	return fmt.Errorf("asynchttp: unknown outcome %q", text)
 }
 
 // start returns the context for r.

@@ -15,7 +15,7 @@ import (
 // the temporary files that net/http removes. A plain copy would hide them, so
 // Serve copies them back to r, also after a panic.
 func Serve(ctx context.Context, next http.Handler, w http.ResponseWriter, r *http.Request, body io.ReadCloser) {
-	removes := isMultipart(r) && ctx.Value(removerKey{}) == nil
+	removes := IsMultipart(r) && ctx.Value(removerKey{}) == nil
 	if removes {
 		ctx = context.WithValue(ctx, removerKey{}, true)
 	}
@@ -36,7 +36,8 @@ func Serve(ctx context.Context, next http.Handler, w http.ResponseWriter, r *htt
 // [Serve] will remove. An inner call might do so too early.
 type removerKey struct{}
 
-func isMultipart(r *http.Request) bool {
+// IsMultipart reports whether parsing the form of r may leave temporary files.
+func IsMultipart(r *http.Request) bool {
 	const prefix = "multipart/"
 	if r.Body == nil || r.Body == http.NoBody {
 		return false

@@ -1,0 +1,135 @@
+package asynchttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/asynckit/asynckit/fault"
+)
+
+var errClientGone = fault.Canceled("asynchttp: the client has left, or has stopped reading")
+
+// buffers has the size that io.Copy uses.
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// mayHoldReader reports whether a T can be a result whose body is a reader.
+// Handlers of other types do not pay for a [relay].
+func mayHoldReader[T any]() bool {
+	t := reflect.TypeFor[T]()
+	return t.Kind() == reflect.Interface || t.Implements(reflect.TypeFor[io.Reader]()) ||
+		t == reflect.TypeFor[Response]() || t == reflect.TypeFor[*Response]()
+}
+
+// readerOf returns the body of the result v, if that is a reader.
+func readerOf(v any) io.Reader {
+	resp, _ := responseOf(v)
+	reader, _ := resp.Body.(io.Reader)
+	return reader
+}
+
+func closeReader(ctx context.Context, reader io.Reader) {
+	if closer, ok := reader.(io.Closer); ok {
+		fault.Contain(ctx, "asynchttp: closing a Response's Body", func() { _ = closer.Close() })
+	}
+}
+
+// sendReader sends x.reader as the body, after the headers, and aborts the
+// response if it cannot send all of it.
+func (x *exchange[T]) sendReader() {
+	fault.Call(x.relay.child, "asynchttp: reading a Response's Body", x.copyReader, func(_ int64, err error) {
+		e := &x.event
+		switch {
+		case err == nil:
+		case errors.Is(err, errClientGone) || clientLeft(x.r):
+			e.Outcome, e.Err = Canceled, context.Canceled
+			hangUp(x.w, x.r)
+		default:
+			e.Outcome, e.Err, x.aborted = outcomeOf(err), fmt.Errorf("asynchttp: sending the body: %w", err), true
+			logFailure(x.ctx, x.r, e.Err)
+			hangUp(x.w, x.r)
+		}
+	})
+}
+
+// copyReader gives Timeout to each read and each write, so a body may take any
+// time as long as it moves.
+func (x *exchange[T]) copyReader(ctx context.Context) (sent int64, err error) {
+	defer context.AfterFunc(ctx, x.closeReader)() // which unblocks a read that ignores ctx
+	var src io.Reader = x.reader
+	out := sink{w: x.w}
+	if x.Timeout > 0 {
+		stalled := time.AfterFunc(x.Timeout, func() { x.relay.cancel(errTimeout) })
+		defer stalled.Stop()
+		src = timedReader{src, stalled, x.Timeout}
+		if srv := serverOf(x.r); srv == nil || srv.WriteTimeout <= 0 { // or else the server's limit stands
+			out.conn, out.timeout = connection(x.w), x.Timeout
+		}
+	}
+	buf := buffers.Get().(*[32 << 10]byte)
+	defer buffers.Put(buf)
+	for {
+		n, readErr := src.Read(buf[:])
+		if err := fault.ContextErr(ctx); err != nil {
+			return sent, err // even an EOF may be the doing of closeReader
+		}
+		if n > 0 {
+			// The next read may block, and the client should not wait for that.
+			if err := out.write(ctx, buf[:n]); err != nil && !errors.Is(err, http.ErrNotSupported) {
+				return sent, err
+			}
+			sent += int64(n)
+		}
+		if readErr == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, as for io.Copy
+			return sent, nil
+		} else if readErr != nil {
+			return sent, readErr
+		}
+	}
+}
+
+// A timedReader runs a timer during each read.
+type timedReader struct {
+	io.Reader
+	timer *time.Timer
+	limit time.Duration
+}
+
+func (r timedReader) Read(p []byte) (int, error) {
+	r.timer.Reset(r.limit)
+	defer r.timer.Stop()
+	return r.Reader.Read(p)
+}
+
+// A sink writes a long response piece by piece.
+type sink struct {
+	w       http.ResponseWriter
+	conn    *http.ResponseController // nil if writes have no limit
+	timeout time.Duration
+}
+
+// write writes and flushes p. Its error matches errClientGone, unless the fault is ours.
+func (s *sink) write(ctx context.Context, p []byte) error {
+	if s.conn != nil && s.conn.SetWriteDeadline(time.Now().Add(s.timeout)) == nil {
+		// HTTP/2 resets the stream at the deadline, even if no write is in progress.
+		defer s.conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // it worked a moment ago
+	}
+	// Whoever ends ctx may shorten the deadline next. Checking only now makes
+	// sure that we have not undone that.
+	if err := fault.ContextErr(ctx); err != nil {
+		return err
+	}
+	_, err := s.w.Write(p)
+	if err == nil {
+		err = flush(s.w)
+	}
+	if err == nil || errors.Is(err, http.ErrNotSupported) || errors.Is(err, http.ErrContentLength) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", errClientGone, err)
+}
