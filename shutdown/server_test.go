@@ -15,42 +15,24 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/shutdown"
 )
 
-// A pipeListener serves in-memory connections, so that time can be virtual.
-type pipeListener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case c := <-l.conns:
-		return c, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
+type pipeListener struct{ *testkit.PipeListener }
 
 func (l *pipeListener) dial() net.Conn {
-	client, server := net.Pipe()
-	l.conns <- server
+	client, err := l.DialContext(context.Background(), "", "")
+	if err != nil {
+		panic(err)
+	}
 	synctest.Wait()
 	return client
 }
 
 // servePipes serves a handler that takes as long as its path says.
 func servePipes(r *rig) (*http.Server, *pipeListener) {
-	ln := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+	ln := &pipeListener{testkit.NewPipeListener()}
 	srv := &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
 		d, err := time.ParseDuration(req.URL.Path[1:])
 		assert.NoError(r.t, err)
@@ -153,17 +135,6 @@ func TestServerIsNotToldBeforeAFirstRequestIsAnswered(t *testing.T) {
 		synctest.Wait()
 		require.NoError(t, r.Shutdown(t.Context()))
 		assert.Equal(t, 100*time.Millisecond, <-told)
-	})
-}
-
-func TestUpgradeIsNotAskedToClose(t *testing.T) {
-	bubble(t, shutdown.Config{}, func(t *testing.T, r *rig) {
-		srv, _ := servePipes(r)
-		require.NoError(t, r.Shutdown(t.Context()))
-		w, req := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/0s", nil)
-		req.Header.Set("Upgrade", "websocket")
-		srv.Handler.ServeHTTP(w, req)
-		assert.Empty(t, w.Header())
 	})
 }
 

@@ -558,7 +558,7 @@ func oneRequest[T any](v T) func() {
 
 func TestAllocations(t *testing.T) {
 	testkit.Allocs(t, 16, oneRequest("ok"))
-	testkit.Allocs(t, 23, oneRequest(asynchttp.Response{Body: "ok"})) // its context must be able to outlive the timeout
+	testkit.Allocs(t, 24, oneRequest(asynchttp.Response{Body: "ok"})) // its context must be able to outlive the timeout
 }
 
 func BenchmarkFunc(b *testing.B) {

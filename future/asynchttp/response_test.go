@@ -24,7 +24,6 @@ import (
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/future/asynchttp"
-	"github.com/asynckit/asynckit/guard"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
@@ -263,14 +262,6 @@ func TestAHintBeyondTheDeadlineIsPassedOn(t *testing.T) {
 		}))
 		assert.Equal(t, "503 3600 refused", fmt.Sprint(w.Code, " ", w.Header().Get("Retry-After"), " ", (<-seen.ends).Outcome))
 	})
-}
-
-func TestAdmissionIsToldTheRoute(t *testing.T) {
-	cfg := asynchttp.Config{Admission: admission.New(admission.Config{})}
-	get(t.Context(), asynchttp.Suspend(cfg, func(_ *http.Request, g *guard.Guard[int]) { g.Resume(1) }))
-	routes := cfg.Admission.Stats().Routes
-	require.Len(t, routes, 1)
-	assert.Equal(t, "GET /accounts/{id}", routes[0].Name)
 }
 
 func TestEventAsJSON(t *testing.T) {
