@@ -96,9 +96,6 @@ func (s *server) accepted(ctx context.Context, nc net.Conn) context.Context {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.conns[nc] = c
-	if s.redialled != 0 {
-		s.redialled = s.now() + lull
-	}
 	return context.WithValue(ctx, connKey{}, c)
 }
 
@@ -108,6 +105,9 @@ func (s *server) track(nc net.Conn, state http.ConnState) {
 	if c == nil { // HTTP/2 may report on a connection after its end
 		s.mu.Unlock()
 		return
+	}
+	if c.state == http.StateNew && s.redialled != 0 { // it was just accepted, or has sent its first request
+		s.redialled = s.now() + requestGrace
 	}
 	c.state, c.reusable = state, false
 	c.touchLocked()
@@ -146,7 +146,7 @@ func (c *conn) serve(handler http.Handler, w http.ResponseWriter, r *http.Reques
 	}
 	c.holdLocked()
 	c.touchLocked()
-	c.busy = c.used + lull
+	c.busy = c.used + requestGrace
 	s.mu.Unlock()
 	defer c.release()
 

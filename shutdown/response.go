@@ -11,12 +11,14 @@ import (
 )
 
 const (
-	// lull is how long clients must have been silent before we believe that they
-	// are all waiting for us. It is many round trips within a data centre.
-	lull = 25 * time.Millisecond
-	// maxLullWait bounds how long responses are held back for a lull, which never
-	// comes if clients send requests without waiting for answers.
-	maxLullWait = 150 * time.Millisecond
+	// A lull is lullSteps sleeps of lullStep in which no client did anything: many
+	// round trips within a data centre. One long sleep would also end in silence if
+	// this process had been too busy to notice its clients.
+	lullStep, lullSteps = 5 * time.Millisecond, 5
+	// A lull never comes if clients send requests without waiting for answers. These
+	// bound how long responses are held back for one: once before the listener
+	// closes, and once for each HTTP/2 connection.
+	maxListenerWait, maxGoawayWait = 500 * time.Millisecond, 100 * time.Millisecond
 )
 
 // A responseWriter asks the client to reconnect if the shutdown has started by
@@ -51,12 +53,12 @@ func (c *conn) answering(http1, sized bool) (reconnect bool) {
 	s.mu.Lock()
 	c.touchLocked()
 	if !s.stopping.Load() {
-		c.busy, c.reusable, c.sized = c.used+lull, http1, sized
+		c.busy, c.reusable, c.sized = c.used+requestGrace, http1, sized
 		s.mu.Unlock()
 		return false
 	}
 	if c.lullBy == 0 {
-		c.lullBy = c.used + maxLullWait
+		c.lullBy = c.used + maxGoawayWait
 	}
 	lullBy := c.lullBy
 	s.mu.Unlock()
@@ -70,7 +72,7 @@ func (c *conn) answering(http1, sized bool) (reconnect bool) {
 	s.mu.Lock()
 	closing := s.closing.Load()
 	if !closing {
-		s.redialled = s.now() + lull
+		s.redialled = s.now() + requestGrace
 	}
 	s.mu.Unlock()
 	if closing {
@@ -79,16 +81,21 @@ func (c *conn) answering(http1, sized bool) (reconnect bool) {
 	return true
 }
 
-// awaitLull sleeps until *until has passed, which others move under s.mu, or until limit.
-func (s *server) awaitLull(until *time.Duration, limit time.Duration) {
-	for {
+// awaitLull waits, at most until limit, for clients to stop moving *expected,
+// which is the time until which they may still act. It is guarded by s.mu.
+func (s *server) awaitLull(expected *time.Duration, limit time.Duration) {
+	var seen time.Duration
+	for quiet := 0; quiet < lullSteps; quiet++ {
 		s.mu.Lock()
-		wait := min(*until, limit) - s.now()
+		until := *expected
 		s.mu.Unlock()
-		if wait <= 0 {
+		if now := s.now(); now >= limit || seen == 0 && now >= until {
 			return
 		}
-		time.Sleep(wait)
+		if until != seen {
+			seen, quiet = until, 0
+		}
+		time.Sleep(lullStep)
 	}
 }
 

@@ -3,6 +3,7 @@ package shutdown
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -15,6 +16,9 @@ const (
 	// requestGrace is how long a client may take to send a request on a connection
 	// that was just accepted or just answered. Closing it sooner would lose that request.
 	requestGrace = 250 * time.Millisecond
+	// handshakeTrips is how many times that a new TLS connection gets: it needs up
+	// to two round trips before it can send its request.
+	handshakeTrips = 3
 	// hijackGrace is how long a hijacked handler has to say goodbye to its client.
 	hijackGrace = 5 * time.Second
 )
@@ -148,7 +152,7 @@ func (s *server) stopAccepting(patience time.Duration) {
 	s.mu.Lock()
 	s.closing.Store(true)
 	s.mu.Unlock()
-	s.awaitLull(&s.redialled, min(patience, s.now()+maxLullWait))
+	s.awaitLull(&s.redialled, min(patience, s.now()+maxListenerWait))
 	_ = s.ln.Close() // Serve closes it too, and may have done so
 
 	s.mu.Lock()
@@ -161,31 +165,40 @@ func (s *server) stopAccepting(patience time.Duration) {
 	close(s.draining)
 }
 
-// closeSilent closes the connections that have had their time to send a first
-// request. It returns how long to wait before calling it again, or zero if no
-// connection can have a request on its way.
-func (s *server) closeSilent(patience time.Duration) (wait time.Duration) {
+// closeSilent closes the connections that never sent a request, once none can be
+// on its way. They wait for each other, because a busy server is slow to read
+// them all. It returns how long to wait before calling it again, or zero if it
+// is safe to close the idle connections too.
+func (s *server) closeSilent(patience time.Duration) time.Duration {
 	var silent []net.Conn
+	var expected time.Duration
+	downloading := false
 	s.mu.Lock()
-	now := s.now()
 	for nc, c := range s.conns {
-		until := min(c.used+requestGrace, patience)
-		if c.reusable && c.sized { // it will end by itself, and its client will not know to reconnect
-			until = patience
-		}
-		switch {
-		case c.state == http.StateHijacked:
-		case until > now:
-			wait = max(wait, min(until-now, requestGrace))
-		case c.state == http.StateNew:
+		grace := requestGrace
+		if c.state == http.StateNew {
 			silent = append(silent, nc)
+			if _, secure := nc.(*tls.Conn); secure {
+				grace *= handshakeTrips
+			}
 		}
+		if c.state != http.StateHijacked {
+			expected = max(expected, c.used+grace)
+		}
+		// A response with a length ends by itself, and then needs its grace.
+		downloading = downloading || c.reusable && c.sized
 	}
 	s.mu.Unlock()
+	if wait := min(expected, patience) - s.now(); wait > 0 {
+		return wait
+	}
 	for _, nc := range silent {
 		cut(nc)
 	}
-	return wait
+	if downloading {
+		return max(patience-s.now(), 0)
+	}
+	return 0
 }
 
 // tryFinish ends the drain if nothing is left, and reports whether it did.
