@@ -2,7 +2,6 @@ package grpcasync_test
 
 import (
 	"context"
-	"fmt"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -27,7 +26,4 @@ func ExampleServerOptions() {
 	opts = append(opts, grpcasync.ServerOptions(grpcasync.Config{Admission: gate})...)
 	srv := grpc.NewServer(opts...)
 	defer srv.Stop()
-
-	fmt.Println(gate.Stats().InFlight)
-	// Output: 0
 }

@@ -51,13 +51,13 @@ type healthServer struct {
 }
 
 func (h *healthServer) Check(ctx context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
-	h.sync()
-	return h.Server.Check(ctx, req)
+	reply, err := h.Server.Check(ctx, req)
+	return overrideHealth(h.owner, reply, err)
 }
 
 func (h *healthServer) List(ctx context.Context, req *healthpb.HealthListRequest) (*healthpb.HealthListResponse, error) {
-	h.sync()
-	return h.Server.List(ctx, req)
+	reply, err := h.Server.List(ctx, req)
+	return overrideHealth(h.owner, reply, err)
 }
 
 func (h *healthServer) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
@@ -66,34 +66,25 @@ func (h *healthServer) Watch(req *healthpb.HealthCheckRequest, stream healthpb.H
 	})
 }
 
-// sync is called for each check, so that none says "serving" once readiness has failed.
-func (h *healthServer) sync() {
-	if h.owner.isStopping() {
-		h.Shutdown()
-	}
-}
-
 func notServing() *healthpb.HealthCheckResponse {
 	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}
 }
 
-// overrideHealth makes a unary handler of the health service answer "not serving"
-// once the shutdown has started.
-func (s *server) overrideHealth(handler grpc.UnaryHandler) grpc.UnaryHandler {
-	return func(ctx context.Context, req any) (any, error) {
-		reply, err := handler(ctx, req)
-		if err != nil || !s.isStopping() {
-			return reply, err
-		}
-		if list, ok := reply.(*healthpb.HealthListResponse); ok {
-			statuses := make(map[string]*healthpb.HealthCheckResponse)
-			for name := range list.GetStatuses() {
-				statuses[name] = notServing()
-			}
-			return &healthpb.HealthListResponse{Statuses: statuses}, nil
-		}
-		return notServing(), nil
+// overrideHealth replaces the reply to a Check or a List with "not serving", once
+// s's shutdown has started. A nil s changes nothing.
+func overrideHealth[Reply any](s *server, reply Reply, err error) (Reply, error) {
+	if s == nil || err != nil || !s.isStopping() {
+		return reply, err
 	}
+	var override any = notServing()
+	if list, ok := any(reply).(*healthpb.HealthListResponse); ok {
+		statuses := make(map[string]*healthpb.HealthCheckResponse)
+		for name := range list.GetStatuses() {
+			statuses[name] = notServing()
+		}
+		override = &healthpb.HealthListResponse{Statuses: statuses}
+	}
+	return override.(Reply), nil
 }
 
 // watchHealth runs a health watch until the shutdown starts, and then reports

@@ -71,9 +71,6 @@ func (cfg Config) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo
 	if err != nil {
 		return nil, publicError(ctx, method, err)
 	}
-	if s := healthOwner(ctx, method); s != nil {
-		handler = s.overrideHealth(handler)
-	}
 	call := func(ctx context.Context) (any, error) { return handler(ctx, req) }
 	fault.Call(ctx, method, call, func(v any, failure error) {
 		reply, err = v, publicError(ctx, method, failure)
@@ -85,7 +82,7 @@ func (cfg Config) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo
 			ticket.Release()
 		}
 	})
-	return reply, err
+	return overrideHealth(healthOwner(ctx, method), reply, err)
 }
 
 func (cfg Config) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
