@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/asynckit/asynckit/contrib/kafka"
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/internal/syncutil"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
@@ -189,7 +190,7 @@ func TestAFailedRecordIsTheNextMembersFirst(t *testing.T) {
 	errBad := errors.New("bad")
 	err := c.join(kafka.Config{}, func(ctx context.Context, r *kgo.Record) error {
 		if r.Offset == 2 {
-			return errBad
+			return retry.Permanent(errBad)
 		}
 		return y.handle(ctx, r)
 	}).wait()
@@ -205,7 +206,7 @@ func TestAHandlersCancellationIsNoCleanStop(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1, nil)
 	c.produce(c.admin, 0, "a")
-	err := c.join(kafka.Config{}, func(context.Context, *kgo.Record) error { return context.Canceled }).wait()
+	err := c.join(kafka.Config{}, func(context.Context, *kgo.Record) error { return retry.Permanent(context.Canceled) }).wait()
 	assert.ErrorContains(t, err, "context canceled")
 	assert.NotErrorIs(t, err, context.Canceled)
 }
@@ -320,10 +321,10 @@ func TestFailedCommitsAreLoggedAndTheLastIsAnError(t *testing.T) {
 	logs := testkit.CaptureLogs(t)
 	c := newCluster(t, 1, nil)
 	c.produce(c.admin, 0, "a")
-	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.OffsetMetadataTooLarge, Count: -1})
-	m := c.join(kafka.Config{CommitInterval: often}, new(tally).handle)
+	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownServerError, Count: -1})
+	m := c.join(kafka.Config{CommitInterval: often, DrainTimeout: often}, new(tally).handle)
 	c.await("two failures", func() bool { return m.Stats().FailedCommits > 1 })
-	assert.ErrorIs(t, m.stop(), kerr.OffsetMetadataTooLarge)
+	assert.ErrorIs(t, m.stop(), kerr.UnknownServerError)
 	assert.Contains(t, logs.String(), "kafka: a commit failed")
 	assert.Contains(t, logs.String(), "kafka: unable to commit offset", "the client's own warning")
 }
@@ -359,6 +360,6 @@ func TestOptionsCannotLoseRecords(t *testing.T) {
 	cancel()
 	commitAll := func(ctx context.Context, cl *kgo.Client, _ map[string][]int32) { _ = cl.CommitUncommittedOffsets(ctx) }
 	cfg := kafka.Config{Options: []kgo.Opt{kgo.AutoCommitInterval(100 * time.Millisecond), kgo.OnPartitionsRevoked(commitAll), kgo.WithContext(dead)}}
-	assert.ErrorContains(t, c.join(cfg, func(context.Context, *kgo.Record) error { return errors.New("bad") }).wait(), "bad")
+	assert.ErrorContains(t, c.join(cfg, func(context.Context, *kgo.Record) error { return retry.Permanent(errors.New("bad")) }).wait(), "bad")
 	assert.Zero(t, c.committed())
 }

@@ -9,14 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
 )
 
-var (
-	errDrainTimeout = fault.Timeout("the drain timed out")
-	errLost         = fault.Canceled("the partition was lost")
-)
+// finalCommitGap is the time between attempts at a hand-over's commit.
+const finalCommitGap = 100 * time.Millisecond
 
 // assigned opens partitions. The client fetches them only afterwards.
 func (c *Consumer) assigned(cl client, added map[string][]int32) {
@@ -24,12 +21,19 @@ func (c *Consumer) assigned(cl client, added map[string][]int32) {
 	// matched a pattern has gone and come back.
 	c.drop(c.find(added))
 
+	member, _ := cl.GroupMetadata()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, p := range c.partitions {
+		if p.member != member { // see checkMember
+			c.disownLocked()
+			return
+		}
+	}
 	for topic, numbers := range added {
 		for _, number := range numbers {
 			id := topicPartition{topic, number}
-			c.partitions[id] = c.newPartition(cl, id)
+			c.partitions[id] = c.newPartitionLocked(cl, id, member)
 		}
 	}
 	c.reshareLocked()
@@ -44,15 +48,54 @@ func (c *Consumer) revoked(gone map[string][]int32) {
 // lost gives up everything at once: the group has gone on without this member.
 func (c *Consumer) lost() { c.drop(c.owned()) }
 
+// disownLocked is lost for when the client has not noticed, and must be replaced.
+func (c *Consumer) disownLocked() {
+	for _, p := range c.partitions {
+		p.loseLocked()
+	}
+	c.cancelCommit()
+	c.leave()
+}
+
+// topicGoneLocked gives up a topic that was deleted. Its offsets would skip the
+// records of a new topic of that name, and only a new client can follow that one.
+func (c *Consumer) topicGoneLocked(topic string) {
+	for _, p := range c.partitions {
+		if p.topic == topic {
+			p.loseLocked()
+		}
+	}
+	c.leave()
+}
+
+// loseLocked abandons the partition, and rules out any more commits for it.
+func (p *partition) loseLocked() {
+	p.abandonLocked(errLost)
+	p.abandoned = errLost
+}
+
+func (p *partition) lostLocked() bool { return errors.Is(p.abandoned, errLost) }
+
 func (c *Consumer) drop(ps []*partition) {
 	if len(ps) == 0 {
 		return
 	}
-	c.abandon(ps, errLost)
+	c.each(ps, (*partition).loseLocked)
 	// A commit that has read their positions must not go out after a new join,
 	// when the broker would accept it. With none to commit, this waits for it.
 	_ = c.commit(c.life, nil)
 	c.logReplay(c.release(ps))
+}
+
+// each calls fn for the partitions under the lock, and then starts what may start.
+func (c *Consumer) each(ps []*partition, fn func(*partition)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range ps {
+		fn(p)
+	}
+	c.setFilingLocked(nil, false) // no poll runs during a rebalance
+	c.dispatchLocked()
 }
 
 func (c *Consumer) logReplay(err error) {
@@ -69,90 +112,93 @@ func (c *Consumer) handOver(ps []*partition) error {
 	}
 	ctx, cancel := context.WithTimeout(c.life, c.cfg.DrainTimeout+commitGrace)
 	defer cancel()
-	defer time.AfterFunc(c.cfg.DrainTimeout, func() { c.abandon(ps, errDrainTimeout) }).Stop()
+	defer time.AfterFunc(c.cfg.DrainTimeout, func() {
+		c.each(ps, func(p *partition) { p.abandonLocked(errDrainTimeout) })
+	}).Stop()
 
-	c.mu.Lock()
-	c.handOvers++
+	c.each(ps, (*partition).drainLocked)
 	for _, p := range ps {
-		p.drainLocked(p.started)
+		<-p.drained
 	}
-	c.mu.Unlock()
-	for _, p := range ps {
-		<-p.drained.Done()
-	}
-	c.mu.Lock()
-	c.handOvers--
-	c.reshareLocked()
-	c.mu.Unlock()
 
-	_, err := retry.Do(ctx, retry.Policy{}, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, c.commit(ctx, ps)
-	})
-	if err != nil && ctx.Err() != nil {
-		err = fault.Timeout("kafka: the final commit timed out")
-	} else if err != nil {
-		err = fmt.Errorf("kafka: final commit: %w", err)
-	}
-	return errors.Join(err, c.release(ps))
+	return errors.Join(c.commitFinally(ctx, ps), c.release(ps))
 }
 
-// abandon ends the handlers' contexts. It takes the lock so that no record
-// starts or finishes afterwards.
-func (c *Consumer) abandon(ps []*partition, cause error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, p := range ps {
-		p.abandon(cause)
+// commitFinally repeats a commit until it is accepted or refused for good, or ctx ends.
+func (c *Consumer) commitFinally(ctx context.Context, ps []*partition) error {
+	timeout := fault.Timeout("kafka: the final commit timed out")
+	failure := timeout
+	for {
+		switch err := c.commit(ctx, ps); {
+		case err == nil:
+			return nil
+		case refused(err):
+			return fmt.Errorf("kafka: final commit: %w", err)
+		case ctx.Err() == nil:
+			failure = fmt.Errorf("%w: %w", timeout, err)
+		}
+		if !sleep(ctx, finalCommitGap) {
+			return failure
+		}
 	}
 }
 
 // release forgets partitions, with their pauses and their shares of the limits.
-// It returns an error for each in which the next owner will repeat records.
+// It returns an error for each that was not drained and committed.
 func (c *Consumer) release(ps []*partition) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	var errs []error
+	var partial []*partition
+	c.mu.Lock()
 	for _, p := range ps {
-		err := p.replayLocked()
-		errs = append(errs, err)
-		if c.partitions[p.topicPartition] != p {
-			continue
+		if !p.released && p.releaseLocked() {
+			partial = append(partial, p)
 		}
-		if err != nil {
-			c.totals.Replays++
-		}
-		delete(c.partitions, p.topicPartition)
-		p.abandon(nil)
-		p.setPausedLocked(false)
-		p.backlog = nil // a straggler keeps p alive
+		errs = append(errs, p.replay)
 	}
 	c.reshareLocked()
+	c.mu.Unlock()
+	for _, p := range partial {
+		c.logReplay(fmt.Errorf("kafka: %v has finished records above its commit, which this broker cannot store", p.topicPartition))
+	}
 	return errors.Join(errs...)
 }
 
-// replayLocked says why the partition's commit is not where a drain puts it.
-func (p *partition) replayLocked() error {
-	position, ok := p.offsets.Position()
-	unfinished := len(p.running) > 0 || position <= min(p.started, p.limit)
+// releaseLocked reports whether the hand-over was clean and yet left out finished records.
+func (p *partition) releaseLocked() (partial bool) {
+	c, pending := p.c, p.pendingLocked()
 	switch {
-	case !ok || !unfinished && position == p.committed:
-		return nil
+	case !p.positioned || p.started == 0 && pending.stored == p.stored:
+		partial = pending.partial
 	case p.lostLocked():
-		return fmt.Errorf("kafka: %v was lost at offset %d", p.topicPartition, position)
-	case unfinished:
-		return fmt.Errorf("kafka: %v offset %d is unfinished: %w", p.topicPartition, position, errDrainTimeout)
+		p.replay = fmt.Errorf("kafka: %v was lost at offset %d", p.topicPartition, pending.position)
+	case p.started > 0:
+		p.replay = fmt.Errorf("kafka: %v offset %d is unfinished: %w", p.topicPartition, p.unfinished, errDrainTimeout)
+	default:
+		p.replay = fmt.Errorf("kafka: %v offset %d is not committed", p.topicPartition, pending.position)
 	}
-	return fmt.Errorf("kafka: %v offset %d is not committed", p.topicPartition, position)
+	if p.replay != nil || partial {
+		c.totals.Replays++
+	}
+	p.abandonLocked(errLost)
+	p.released = true
+	delete(c.partitions, p.topicPartition)
+	if len(p.lanes) == 0 {
+		delete(c.lanes, p.topicPartition)
+	}
+	p.setPausedLocked(false)
+	p.countLocked(-p.records, -p.bytes)
+	for p.first != nil {
+		p.unlist(p.first) // or a handler that still runs would keep them all in memory
+	}
+	return partial
 }
-
-func (p *partition) lostLocked() bool { return errors.Is(context.Cause(p.work), errLost) }
 
 // reshareLocked brings each partition up to date after a change of the others.
 func (c *Consumer) reshareLocked() {
 	for _, p := range c.partitions {
 		p.throttleLocked()
-		p.wakeLocked()
 	}
+	c.dispatchLocked()
 }
 
 func (c *Consumer) owned() []*partition {

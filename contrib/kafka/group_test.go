@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,36 +13,79 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/internal/testkit"
 )
 
-func TestADrainFillsTheHolesAndStartsNothingAbove(t *testing.T) {
+func TestAHandOverWaitsOnlyForRunningRecordsAndRepeatsNothing(t *testing.T) {
 	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "aaabab")
 		done := r.revoke(0)
-		r.succeed(3, 0, 1)
+		r.succeed(3)
 		assert.Empty(t, done)
-		r.succeed(2)
+		r.succeed(0)
 		require.NoError(t, <-done)
-		synctest.Wait()
-		assert.ElementsMatch(t, []int64{0, 1, 2, 3}, r.began)
-		assert.EqualValues(t, 4, r.committed(0))
-		assert.Equal(t, Stats{Name: "g", Handled: 4}, r.Stats())
+		assert.ElementsMatch(t, []int64{0, 3}, r.began)
+		assert.EqualValues(t, 1, r.committed(0))
+		assert.Equal(t, []span{{3, 4}}, r.finished(0))
+		assert.Equal(t, Stats{Name: "g", Handled: 2}, r.Stats())
+
+		r.assign(0)
+		r.fetch(0, 1, "aabab")
+		assert.Equal(t, []int64{1, 5}, r.offsets())
+		assert.EqualValues(t, 1, r.Stats().Skipped)
 	})
 }
 
-func TestKeptPartitionsLeaveTheWorkersToADrain(t *testing.T) {
+func TestADrainFillsTheHolesIfACommitCannotNameThem(t *testing.T) {
+	testkit.CaptureLogs(t)
+	for name, spoil := range map[string]func(*rig, []*kgo.Record){
+		"no topic id":      func(r *rig, _ []*kgo.Record) { r.logID = [topicIDLen]byte{} },
+		"no leader epoch":  func(_ *rig, rs []*kgo.Record) { rs[0].LeaderEpoch = -1 },
+		"metadata refused": func(r *rig, _ []*kgo.Record) { r.maxMetadata = 1 },
+	} {
+		bubble(t, Config{}, one, func(t *testing.T, r *rig) {
+			rs := records(0, 0, "aaabaab")
+			spoil(r, rs)
+			r.deliver(rs[:6])
+			synctest.Wait()
+			r.succeed(3)
+			assert.EqualValues(t, 0, r.tick(), name)
+			assert.Empty(t, r.last(0).metadata, name)
+			done := r.revoke(0)
+			r.deliver(rs[6:])
+			r.succeed(0, 1, 2)
+			require.NoError(t, <-done, name)
+			assert.ElementsMatch(t, []int64{0, 1, 2, 3}, r.began, name)
+			assert.EqualValues(t, 4, r.committed(0), name)
+			assert.NoError(t, r.failure, name)
+		})
+	}
+}
+
+func TestRepeatsAreCountedIfTheHolesCannotBeFilled(t *testing.T) {
+	logs := testkit.CaptureLogs(t)
+	bubble(t, Config{Retry: retry.Policy{Base: -1}}, one, func(t *testing.T, r *rig) {
+		r.maxMetadata = 1
+		r.fetch(0, 0, "ab")
+		r.succeed(1)
+		r.tick()
+		done := r.revoke(0)
+		r.refuse(0, errBoom)
+		require.NoError(t, <-done)
+		assert.EqualValues(t, 1, r.Stats().Replays)
+	})
+	assert.Contains(t, logs.String(), "which this broker cannot store")
+}
+
+func TestKeptPartitionsGoOnDuringADrain(t *testing.T) {
 	bubble(t, Config{}, two, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "a")
+		r.fetch(1, 100, "bb")
 		done := r.revoke(0)
-		r.fetch(1, 100, "b")
-		assert.Equal(t, []int64{0}, r.offsets())
-		assert.Equal(t, &Blocker{Offset: 100}, r.Stats().Partitions[1].Blocker)
-		answer := make(chan error)
-		r.onCommit = func(context.Context) error { return <-answer }
+		r.succeed(100)
+		assert.Equal(t, []int64{0, 101}, r.offsets())
 		r.succeed(0)
-		assert.Equal(t, []int64{100}, r.offsets(), "they do not wait for its commit")
-		close(answer)
 		require.NoError(t, <-done)
 	})
 }
@@ -67,12 +111,12 @@ func TestARecordThatFailsDuringADrainIsNotCommitted(t *testing.T) {
 	bubble(t, Config{Retry: once}, one, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "aaab")
 		done := r.revoke(0)
-		r.succeed(3, 0)
-		r.refuse(1, errBoom)
+		r.succeed(3)
+		r.refuse(0, errBoom)
 		require.NoError(t, <-done)
 		assert.ErrorIs(t, r.failure, errBoom)
-		assert.EqualValues(t, 1, r.committed(0))
-		assert.NotContains(t, r.began, int64(2))
+		assert.EqualValues(t, 0, r.committed(0))
+		assert.Equal(t, []span{{3, 4}}, r.finished(0))
 	})
 }
 
@@ -111,10 +155,10 @@ func TestStragglers(t *testing.T) {
 					assert.Empty(t, r.pauses())
 
 					straggler := r.call(1)
-					r.fetch(0, 1, "bbc")
-					assert.Equal(t, []int64{1, 3}, r.offsets(), "the key waits for it")
+					r.fetch(0, 1, "bb d")
+					assert.Equal(t, []int64{1, 4}, r.offsets(), "the key waits for it")
 					r.refuse(1, outcome)
-					assert.Equal(t, []int64{1, 3}, r.offsets())
+					assert.Equal(t, []int64{1, 4}, r.offsets())
 					assert.NotSame(t, straggler, r.call(1))
 					assert.EqualValues(t, 1, r.tick())
 					assert.NoError(t, r.failure)
@@ -129,27 +173,28 @@ func TestStragglers(t *testing.T) {
 func TestAStragglerDoesNotKeepTheBacklog(t *testing.T) {
 	testkit.CaptureLogs(t)
 	bubble(t, Config{PerKey: 1}, one, func(t *testing.T, r *rig) {
-		rs := records(0, 0, "aaa")
-		last := weak.Make(rs[2])
-		r.deliver(rs)
-		synctest.Wait()
+		r.fetch(0, 0, "aaa")
+		p := r.owned()[0]
+		queued, last := weak.Make(p.last.prev), weak.Make(p.last)
 		r.lost()
 		synctest.Wait()
+		assert.True(t, testkit.Collected(queued))
 		assert.True(t, testkit.Collected(last))
 	})
 }
 
 func TestAFormerAssignmentHoldsNothing(t *testing.T) {
 	testkit.CaptureLogs(t)
-	bubble(t, Config{}, two, func(t *testing.T, r *rig) {
-		revoked, lost := r.partitions[topicPartition{"t", 0}], r.partitions[topicPartition{"t", 1}]
-		require.NoError(t, <-r.revoke(0))
-		assert.Error(t, revoked.work.Err(), "its context would stay with the consumer's")
-
-		r.fetch(1, 0, "aa")
+	bubble(t, Config{Workers: 1}, two, func(t *testing.T, r *rig) {
+		r.fetch(1, 0, "aabc")
+		r.refuse(0, errBoom)
 		r.lost()
-		r.succeed(0)
-		assert.Zero(t, lost.started, "a queued record started")
+		r.succeed(2)
+		time.Sleep(time.Hour)
+		assert.Equal(t, []int64{0, 2}, r.began, "a queued record started")
+		assert.Empty(t, r.backoffs)
+		assert.Empty(t, r.lanes[topicPartition{"t", 1}])
+		assert.Equal(t, [4]int{}, [4]int{r.memory, r.readyRecords, r.readyBytes, r.turns.Len()})
 	})
 }
 
@@ -167,16 +212,22 @@ func TestFinalCommit(t *testing.T) {
 		}
 	}
 	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
-		setUp(r, kerr.RebalanceInProgress, nil)
-		require.NoError(t, <-r.revoke(0), "it is retried")
+		setUp(r, append(slices.Repeat([]error{kerr.RebalanceInProgress}, 49), nil)...)
+		require.NoError(t, <-r.revoke(0), "it is retried for as long as there is time")
 		assert.EqualValues(t, 1, r.committed(0))
-		assert.EqualValues(t, 1, r.Stats().FailedCommits)
+		assert.EqualValues(t, 49, r.Stats().FailedCommits)
 	})
 	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
 		setUp(r, errBoom, errBoom, errBoom)
 		err := <-r.revoke(0)
 		assert.ErrorIs(t, err, errBoom)
 		assert.ErrorContains(t, err, "partition 0 offset 1 is not committed")
+	})
+	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
+		setUp(r, kerr.GroupAuthorizationFailed)
+		start := time.Now()
+		assert.ErrorIs(t, <-r.revoke(0), kerr.GroupAuthorizationFailed)
+		assert.Zero(t, time.Since(start), "no retry would help")
 	})
 	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
 		setUp(r)
@@ -218,7 +269,7 @@ func TestNoCommitOvertakesAnotherOrOutlivesItsAssignment(t *testing.T) {
 			if lose {
 				want = want[:1]
 			}
-			assert.Equal(t, want, r.commits[0])
+			assert.Equal(t, want, r.positions(0))
 		})
 	}
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -23,17 +24,21 @@ type journal struct {
 	keys     string // as for records
 	owned    bool
 	cursor   int64          // the next offset to fetch
-	commit   int64          // the highest commit so far
+	commit   int64          // the highest position so far
+	stored   map[int64]bool // what the last commit says is finished
 	finished map[int64]bool // under any assignment, while it lasted
-	begun    map[int64]bool // under this one
+	current  map[int64]bool // under this one
+	owner    int            // counts the assignments
 }
 
+// A model takes a consumer through random steps, one at a time, and checks after
+// each that nothing is lost, repeated or out of order.
 type model struct {
 	*rig
 	t        *testing.T
 	rand     *rand.Rand
 	journals []*journal
-	seen     map[*call]bool
+	seen     map[*call][]int // the owner of each journal when the call began
 	revoking int32
 	revoked  <-chan error
 }
@@ -41,13 +46,21 @@ type model struct {
 func TestModel(t *testing.T) {
 	testkit.CaptureLogs(t)
 	random := testkit.Rand(t)
-	for range 60 {
+	for round := range 60 {
 		synctest.Test(t, func(t *testing.T) {
-			m := &model{t: t, rand: random, seen: map[*call]bool{}}
-			m.rig = newRig(t, Config{
-				Workers: 1 + random.IntN(6), PerKey: 1 + random.IntN(4), MaxRecords: 1 + random.IntN(30),
-				Timeout: -1, Retry: once, DeadLetter: func(context.Context, *kgo.Record, error) error { return nil },
-			}, nil)
+			m := &model{t: t, rand: random, seen: map[*call][]int{}}
+			cfg := Config{
+				Workers: 1 + random.IntN(6), PerKey: random.IntN(4), MaxRecords: 1 + random.IntN(60), Timeout: -1,
+				DeadLetter: func(ctx context.Context, r *kgo.Record, _ error) error {
+					return m.handle(ctx, []*kgo.Record{r})
+				},
+			}
+			if round%2 == 0 {
+				m.rig = newRig(t, cfg, nil)
+			} else {
+				m.rig = newBatchRig(t, cfg, BatchConfig{Size: 1 + random.IntN(8), Linger: time.Duration(random.IntN(2)) * time.Second}, nil)
+			}
+			m.logEnd = 41
 			for range 3 {
 				keys := make([]byte, 40)
 				for i := range keys {
@@ -56,7 +69,7 @@ func TestModel(t *testing.T) {
 				m.journals = append(m.journals, &journal{keys: string(keys) + "z", finished: map[int64]bool{}})
 			}
 			for steps := 0; slices.ContainsFunc(m.journals, func(j *journal) bool { return j.commit < int64(len(j.keys)) }); steps++ {
-				require.Less(t, steps, 10_000, "no progress: %+v", m.Stats())
+				require.Less(t, steps, 20_000, "no progress: %+v", m.Stats())
 				m.step(steps < 300)
 				synctest.Wait()
 				m.check()
@@ -64,6 +77,14 @@ func TestModel(t *testing.T) {
 			time.Sleep(time.Minute) // a last hand-over ends
 		})
 	}
+}
+
+// live reports whether a record of a call is still the assignment's that started it.
+func (m *model) live(c *call, r kgo.Record) bool {
+	m.Consumer.mu.Lock()
+	defer m.Consumer.mu.Unlock()
+	p := m.partitions[topicPartition{"t", r.Partition}]
+	return p != nil && p.abandoned == nil && m.seen[c][r.Partition] == m.journals[r.Partition].owner
 }
 
 func (m *model) step(rebalances bool) {
@@ -74,23 +95,19 @@ func (m *model) step(rebalances bool) {
 		slices.SortStableFunc(calls, func(a, b *call) int {
 			return cmp.Or(cmp.Compare(a.record.Partition, b.record.Partition), cmp.Compare(a.record.Offset, b.record.Offset))
 		})
-		c := calls[m.rand.IntN(len(calls))]
-		if c.ctx.Err() == nil {
-			m.journals[c.record.Partition].finished[c.record.Offset] = true
-		}
-		exits := []func() error{failures["boom"], failures["panic: kaboom"], failures["Goexit"], func() error { return nil }}
-		m.send(c, exits[min(m.rand.IntN(20), 3)])
+		m.end(calls[m.rand.IntN(len(calls))])
 	case op < 65:
 		m.tick()
-	case op < 67:
-		time.Sleep(10 * time.Second) // a drain times out
+	case op < 68:
+		time.Sleep(10 * time.Second) // a drain times out, and backoffs end
 	case m.revoked != nil: // the client makes one callback at a time, and no poll beside it
 	case !j.owned:
-		j.owned, j.cursor, j.begun = true, j.commit, map[int64]bool{}
+		j.owned, j.cursor, j.current = true, j.commit, map[int64]bool{}
+		j.owner++
 		m.assign(n)
-	case op < 72 && rebalances:
-		m.revoking, m.revoked = n, m.revoke(n)
 	case op < 73 && rebalances:
+		m.revoking, m.revoked = n, m.revoke(n)
+	case op < 74 && rebalances:
 		m.lost()
 		for _, j := range m.journals {
 			j.owned = false
@@ -104,43 +121,88 @@ func (m *model) step(rebalances bool) {
 	}
 }
 
+// end makes a call return, fail, panic or exit.
+func (m *model) end(c *call) {
+	m.Consumer.mu.Lock()
+	dead := false // a dead letter that panicked would stop the consumer
+	for w := range m.workers {
+		dead = dead || w.items[0].deadCause() != nil
+	}
+	m.Consumer.mu.Unlock()
+	switch kind := m.rand.IntN(20); {
+	case kind < 3:
+		m.answer(c, failures["boom"])
+	case kind < 5 && !dead:
+		m.answer(c, failures[[]string{"panic: kaboom", "Goexit"}[kind-3]])
+	default:
+		for _, r := range c.batch {
+			if j := m.journals[r.Partition]; m.live(c, r) {
+				j.finished[r.Offset], j.current[r.Offset] = true, true
+			}
+		}
+		m.answer(c, func() error { return nil })
+	}
+}
+
 func (m *model) check() {
 	t, calls := m.t, m.running()
 	require.NoError(t, m.failure)
 	require.LessOrEqual(t, len(calls), m.cfg.Workers)
-	for i, c := range calls {
-		r, j := &c.record, m.journals[c.record.Partition]
-		for _, other := range calls[:i] {
-			require.False(t, r.Key != nil && other.record.Partition == r.Partition && slices.Equal(other.record.Key, r.Key), "a key overlaps")
+	busy := map[string]*call{}
+	for _, c := range calls {
+		require.LessOrEqual(t, len(c.batch), m.batch.Size)
+		for _, r := range c.batch {
+			key := fmt.Sprint(r.Partition, r.Key)
+			require.True(t, r.Key == nil || busy[key] == nil || busy[key] == c, "a key overlaps")
+			busy[key] = c
 		}
-		if m.seen[c] {
-			continue
-		}
-		require.True(t, j.owned && !j.begun[r.Offset], "offset %d starts twice, or unassigned", r.Offset)
-		m.seen[c], j.begun[r.Offset] = true, true
-		for o := j.commit; o < r.Offset && r.Key != nil; o++ {
-			require.True(t, j.keys[o] != r.Key[0] || j.begun[o] && j.finished[o], "offset %d overtakes %d", r.Offset, o)
+		if m.seen[c] == nil {
+			m.checkStart(c)
 		}
 	}
 	for n, j := range m.journals {
 		commit := max(m.committed(int32(n)), 0)
 		require.GreaterOrEqual(t, commit, j.commit, "a commit went back")
 		require.True(t, j.owned || commit == j.commit, "a commit without an assignment")
-		for ; j.commit < commit; j.commit++ {
-			require.True(t, j.keys[j.commit] == ' ' || j.finished[j.commit], "offset %d is lost", j.commit)
+		before := j.stored
+		j.commit, j.stored = commit, map[int64]bool{}
+		for _, s := range append(m.finished(int32(n)), span{0, commit}) {
+			for o := s.from; o < s.to; o++ {
+				if j.keys[o] != ' ' {
+					require.True(t, j.finished[o], "offset %d is lost", o)
+					j.stored[o] = true
+				}
+			}
+		}
+		for o := range before {
+			require.True(t, j.stored[o], "a commit forgot offset %d", o)
 		}
 	}
 	select {
 	case err := <-m.revoked:
 		j := m.journals[m.revoking]
 		j.owned, m.revoked = false, nil
-		for offset := range j.begun {
-			require.True(t, err != nil || offset < j.commit, "offset %d is repeated after a clean hand-over", offset)
+		for offset := range j.current {
+			require.True(t, j.stored[offset], "offset %d is repeated after a hand-over that ended with %v", offset, err)
 		}
 	default:
 	}
 	for _, n := range m.pauses() {
 		require.True(t, m.journals[n].owned, "a pause outlived its assignment")
+	}
+}
+
+func (m *model) checkStart(c *call) {
+	for _, j := range m.journals {
+		m.seen[c] = append(m.seen[c], j.owner)
+	}
+	for i, r := range c.batch {
+		j := m.journals[r.Partition]
+		require.True(m.t, j.owned && !j.current[r.Offset] && !j.stored[r.Offset], "offset %d is repeated, or unassigned", r.Offset)
+		for o := j.commit; o < r.Offset && r.Key != nil; o++ {
+			before := slices.ContainsFunc(c.batch[:i], func(b kgo.Record) bool { return b.Partition == r.Partition && b.Offset == o })
+			require.True(m.t, j.keys[o] != r.Key[0] || j.current[o] || j.stored[o] || before, "offset %d overtakes %d", r.Offset, o)
+		}
 	}
 }
 
@@ -173,14 +235,16 @@ func TestPairs(t *testing.T) {
 		return s
 	}, func(t *testing.T, s *state) {
 		s.lost()
-		require.NoError(t, s.lanes.Close(t.Context()))
-		assert.True(t, slices.IsSortedFunc(s.commits[0], func(a, b kgo.EpochOffset) int { return cmp.Compare(a.Offset, b.Offset) }))
-		for offset := range s.committed(0) {
-			assert.True(t, s.finished[offset].Load(), "offset %d is lost", offset)
+		require.True(t, s.awaitWorkers(t.Context()))
+		assert.True(t, slices.IsSortedFunc(s.positions(0), func(a, b kgo.EpochOffset) int { return cmp.Compare(a.Offset, b.Offset) }))
+		for _, done := range append(s.rig.finished(0), span{0, s.committed(0)}) {
+			for offset := done.from; offset < done.to; offset++ {
+				assert.True(t, s.finished[offset].Load(), "offset %d is lost", offset)
+			}
 		}
 		assert.Empty(t, s.pauses())
 		assert.Empty(t, s.owned())
-		assert.Zero(t, s.handOvers)
+		assert.Zero(t, s.memory)
 	},
 		ending{Name: "success", Do: answer(nil)},
 		ending{Name: "failure", Do: answer(errBoom)},

@@ -4,20 +4,20 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
+	"log/slog"
 	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/asynckit/asynckit/keyed"
 )
 
-// client is what a partition needs of a *kgo.Client.
+// client is what a partition needs of a [member].
 type client interface {
 	PauseFetchPartitions(map[string][]int32) map[string][]int32
 	ResumeFetchPartitions(map[string][]int32)
 	GroupMetadata() (member string, generation int32)
-	CommitRecords(context.Context, ...*kgo.Record) error
+	// send makes the commits, and sets the error of each.
+	send(context.Context, []*commit)
 }
 
 type topicPartition struct {
@@ -29,112 +29,230 @@ func (id topicPartition) String() string {
 	return fmt.Sprintf("topic %q partition %d", id.topic, id.number)
 }
 
-// A partition is one assignment of one partition. It goes through three states.
-//
-// Open: the feeder moves records from the backlog to the lanes, in order.
-//
-// Draining, once intake has ended: only records up to limit may still start.
-// Records finish out of order, so there are holes below the highest that has
-// started. Were they dropped, the commit would stop at the first hole, and the
-// next owner would repeat all that had finished above it. So they are filled.
-//
-// Abandoned, once work has ended: nothing starts, and what still finishes does
-// not count, because the records may already be another member's.
+// A partition is one assignment of one partition. It is open at first. While it
+// drains, its running records finish and no others start. Once it is abandoned,
+// what still finishes does not count, because the records may already be another
+// member's.
 type partition struct {
 	topicPartition
-	c      *Consumer
-	client client
-	member string // the member id under which it was assigned
-	where  string // names the handler in the log of a panic
-	salt   uint64 // keeps its keys apart from the same keys in other partitions
-
-	work      context.Context // the handlers'
-	abandon   context.CancelCauseFunc
-	intake    context.Context // the feeder's
-	endIntake context.CancelFunc
-	drained   context.Context // ends when a drain has nothing left to wait for
-	endDrain  context.CancelFunc
+	c       *Consumer
+	client  client
+	member  string        // the member id under which it was assigned
+	drained chan struct{} // closed when a drain has nothing left to wait for
 
 	// Guarded by c.mu.
-	backlog        []batch
-	feeding        bool
-	records, bytes int // fetched and not finished
+	window
+	lanes          map[uint64]*lane // by the key's hash; shared with earlier assignments
+	ready          laneHeap
+	inTurn         bool  // it is in c.turns
+	unqueued       *item // the first item that PerKey keeps out of its lane
+	records, bytes int   // fetched and not finished
+	started        int   // of those, how many a worker has
+	failing        int   // and how many have failed
 	paused         bool
-	running        map[*task]struct{}
-	offsets        *keyed.Offsets
-	epochs         []kgo.EpochOffset // where each leader epoch begins, from the position on
-	started        int64             // the highest offset given to the handler
-	limit          int64             // the highest offset that may be
-	committed      int64
-	end            int64 // the high watermark at the last fetch
+	logEnd         int64 // -1 until it is known
+
+	limit      int64 // only records below it may start
+	abandoned  error // the cause
+	unfinished int64 // the lowest offset that was running then
+	released   bool
+	replay     error // once released: why the next owner will repeat records
+
+	positioned bool   // there is something to commit
+	urgent     bool   // its start moves with time, so the first commit must not wait
+	stored     stored // what the group has
+	committed  int64  // the position in this assignment's last commit
 }
 
-// A batch is what is left of one fetch.
-type batch struct {
-	records []*kgo.Record
+// An item is a record from its fetch until it is finished.
+type item struct {
+	record kgo.Record
+	p      *partition
+
+	// These are copies, since producing the record to another topic overwrites its fields.
+	offset int64
+	key    []byte
+	size   int
+
+	hash    uint64
 	fetched time.Time
+
+	// Guarded by c.mu.
+	prev, next *item // in the window
+	afterGap   bool  // a finished record lies between prev and it
+	unlisted   bool  // it is no longer in the window
+	lane       *lane
+	behind     *item    // in the lane
+	worker     *worker  // nil unless it runs
+	failure    *failure // nil unless a call with it has failed
 }
 
-func (c *Consumer) newPartition(cl client, id topicPartition) *partition {
-	p := &partition{
-		topicPartition: id,
-		c:              c,
-		client:         cl,
-		where:          fmt.Sprintf("kafka %s, %v", c.cfg.Name, id),
-		salt:           maphash.Comparable(c.seed, id),
-		limit:          math.MaxInt64,
+// itemOverhead is about the memory that a record takes besides its contents.
+const itemOverhead = 300
+
+// newItem copies a record. The client's records point into the whole response to
+// a fetch, so a few small ones that wait would keep all of it in memory.
+func (c *Consumer) newItem(r *kgo.Record, now time.Time) *item {
+	it := &item{record: *r, offset: r.Offset, fetched: now}
+	n := len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		n += len(h.Value)
+		it.size += len(h.Key)
 	}
-	p.member, _ = cl.GroupMetadata()
-	p.work, p.abandon = context.WithCancelCause(c.life)
-	p.intake, p.endIntake = context.WithCancel(p.work)
-	p.drained, p.endDrain = context.WithCancel(p.work)
-	p.resetLocked()
-	return p
-}
-
-func (p *partition) resetLocked() {
-	p.offsets, p.epochs, p.started, p.committed = new(keyed.Offsets), nil, -1, -1
-}
-
-// fetched adds records to their partition's backlog. It never waits for room.
-func (c *Consumer) fetched(id topicPartition, records []*kgo.Record, highWatermark int64) {
-	bytes := 0
-	for _, r := range records {
-		bytes += size(r)
+	it.size += n
+	free := make([]byte, n)
+	keep := func(b []byte) []byte {
+		if b == nil {
+			return nil
+		}
+		kept := free[:len(b):len(b)]
+		free = free[copy(kept, b):]
+		return kept
 	}
+	it.record.Key, it.record.Value = keep(r.Key), keep(r.Value)
+	for i := range it.record.Headers {
+		it.record.Headers[i].Value = keep(it.record.Headers[i].Value)
+	}
+	// Two keys whose hashes collided would only take turns.
+	it.key, it.hash = it.record.Key, maphash.Bytes(c.seed, r.Key)
+	return it
+}
+
+func (c *Consumer) newPartitionLocked(cl client, id topicPartition, member string) *partition {
+	if c.lanes[id] == nil {
+		c.lanes[id] = map[uint64]*lane{}
+	}
+	return &partition{
+		topicPartition: id, c: c, client: cl, member: member, drained: make(chan struct{}),
+		window: window{next: -1}, lanes: c.lanes[id], logEnd: -1,
+		limit: math.MaxInt64, stored: stored{position: -1}, committed: -1,
+	}
+}
+
+// fetched queues a partition's records. It never waits for room. More says that
+// the client may hold more of the same fetch: then [Consumer.filed] must follow.
+func (c *Consumer) fetched(topic kgo.FetchTopic, f kgo.FetchPartition, more bool) (largest int) {
+	if len(f.Records) == 0 {
+		return 0
+	}
+	items, now := make([]*item, len(f.Records)), time.Now()
+	for i, r := range f.Records {
+		items[i] = c.newItem(r, now)
+		largest = max(largest, items[i].size)
+	}
+	id, expired := topicPartition{topic.Topic, f.Partition}, int64(0)
+	defer func() { c.logExpired(id, expired) }()
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	p := c.partitions[id]
-	if len(records) == 0 || p == nil {
-		return
+	if p == nil || p.abandoned != nil {
+		return largest
 	}
-	p.backlog = append(p.backlog, batch{records, time.Now()})
-	p.records += len(records)
-	p.bytes += bytes
-	p.end = highWatermark
+	p.identify(topic.TopicID, f.HighWatermark)
+	expired = p.expireLocked(min(f.LogStartOffset, items[0].offset))
+	p.logEnd, p.positioned = f.HighWatermark, true
+	for _, it := range items {
+		p.addLocked(it)
+	}
+	c.commitSoonLocked(p)
+	p.queueLocked(c.cfg.PerKey)
+	c.setFilingLocked(p, more)
 	p.throttleLocked()
-	p.wakeLocked()
+	c.dispatchLocked()
+	return largest
 }
 
-func size(r *kgo.Record) int {
-	n := len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		n += len(h.Key) + len(h.Value)
+// filed notes that the client has no more records at hand.
+func (c *Consumer) filed() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.setFilingLocked(nil, false)
+	c.dispatchLocked()
+}
+
+func (c *Consumer) setFilingLocked(p *partition, more bool) {
+	before := c.filing
+	if c.filing = nil; more {
+		c.filing = p
 	}
+	if before != nil && before != c.filing {
+		before.throttleLocked()
+	}
+}
+
+func (p *partition) addLocked(it *item) {
+	if it.offset < p.next {
+		// The broker lost the end of its log, and offsets are used again. The
+		// records that were fetched are still handled, before their keys' new ones.
+		p.queueLocked(0)
+		p.rewind(it.offset)
+	}
+	if !p.add(it) {
+		if !it.record.Attrs.IsControl() {
+			p.c.totals.Skipped++
+		}
+		return
+	}
+	it.p = p
+	p.countLocked(1, it.size)
+	if p.unqueued == nil {
+		p.unqueued = it
+	}
+}
+
+func (p *partition) countLocked(records, bytes int) {
+	p.records += records
+	p.bytes += bytes
+	p.c.memory += bytes + records*itemOverhead
+}
+
+// expireLocked counts the offsets that retention removed before they were fetched.
+func (p *partition) expireLocked(logStart int64) int64 {
+	n := p.expire(logStart)
+	p.c.totals.Expired += uint64(n)
+	// Without a commit, each new owner would count them again.
+	p.positioned = p.positioned || n > 0
 	return n
+}
+
+func (c *Consumer) logExpired(id topicPartition, n int64) {
+	if n > 0 {
+		c.log(slog.LevelError, "retention removed offsets that were not handled", "topic", id.topic, "partition", id.number, "offsets", n)
+	}
 }
 
 // throttleLocked pauses fetching at the partition's share of the limits, and
 // resumes it at half. A stuck partition thus takes nothing from the others.
 func (p *partition) throttleLocked() {
-	n := len(p.c.partitions)
-	records, bytes := max(p.c.cfg.MaxRecords/n, 1), max(p.c.cfg.MaxBytes/n, 1)
-	if p.records >= records || p.bytes >= bytes {
+	if p.abandoned != nil {
+		return
+	}
+	c := p.c
+	records, bytes := c.shareLocked()
+	switch {
+	case p == c.filing:
+		// A pause makes the client drop the rest of this fetch and fetch it again
+		// later. That is worth it only when memory is short.
+		if c.shortOfMemoryLocked() && p.bytes+p.records*itemOverhead >= bytes {
+			p.setPausedLocked(true)
+		}
+	case p.records >= records || p.bytes >= bytes:
 		p.setPausedLocked(true)
-	} else if p.records <= records/2 && p.bytes <= bytes/2 {
+	case p.records <= records/2 && p.bytes <= bytes/2:
 		p.setPausedLocked(false)
 	}
 }
+
+// shareLocked returns each partition's part of MaxRecords and MaxBytes.
+func (c *Consumer) shareLocked() (records, bytes int) {
+	n := max(len(c.partitions), 1)
+	return max(c.cfg.MaxRecords/n, 1), max(c.cfg.MaxBytes/n, 1)
+}
+
+// shortOfMemoryLocked reports whether partitions must keep to their shares of
+// MaxBytes. Until then they may pass them, which adds at most a quarter.
+func (c *Consumer) shortOfMemoryLocked() bool { return c.memory >= c.cfg.MaxBytes/4 }
 
 func (p *partition) setPausedLocked(paused bool) {
 	if p.paused == paused {
@@ -148,82 +266,47 @@ func (p *partition) setPausedLocked(paused bool) {
 	}
 }
 
-// wakeLocked starts the feeder if it has something to do.
-func (p *partition) wakeLocked() {
-	if !p.feeding && p.canFeedLocked() {
-		p.feeding = true
-		p.c.spawn(p.feed)
+// drainLocked lets no more records start. But if a commit can say only the
+// position, those below the highest started one still do, or else the next owner
+// would repeat all that has finished above them.
+func (p *partition) drainLocked() {
+	if p.limit = min(p.limit, p.end); p.portable() && p.c.refusedSize == 0 {
+		p.limit = 0
+	}
+	p.checkDrainedLocked()
+}
+
+func (p *partition) drainingLocked() bool { return p.limit != math.MaxInt64 }
+
+func (p *partition) checkDrainedLocked() {
+	if !p.drainingLocked() {
+		return
+	}
+	if p.abandoned != nil || p.started == 0 && (p.nextLaneLocked() == nil || p.c.outage.on()) {
+		p.limit = 0
+		select {
+		case <-p.drained:
+		default:
+			close(p.drained)
+		}
 	}
 }
 
-func (p *partition) canFeedLocked() bool {
-	return len(p.backlog) > 0 && p.c.handOvers == 0 && p.intake.Err() == nil
-}
-
-func (p *partition) feed() {
-	for t := p.next(); t != nil; t = p.next() {
-		// Only the end of intake refuses it. Then it stays unfinished, above the limit.
-		_ = p.c.lanes.Submit(p.intake, t.lane(), t.run)
+// abandonLocked ends the contexts of the partition's handlers and forgets the
+// records that wait. The window stays as it is, for a last commit.
+func (p *partition) abandonLocked(cause error) {
+	if p.abandoned != nil {
+		return
 	}
-}
-
-// next takes the first record of the backlog. After nil the feeder must leave.
-func (p *partition) next() *task {
-	p.c.mu.Lock()
-	defer p.c.mu.Unlock()
-	for p.canFeedLocked() {
-		b := &p.backlog[0]
-		r := b.records[0]
-		if p.offsets.Start(r.Offset) != nil {
-			// The broker lost the end of its log, and offsets are used again.
-			// Finish the old records, then count as if newly assigned.
-			if p.offsets.Len() > 0 {
-				break
+	p.abandoned, p.limit, p.unfinished = cause, 0, math.MaxInt64
+	for w := range p.c.workers {
+		for _, it := range w.items {
+			if it.p == p {
+				w.cancel(cause)
+				p.unfinished = min(p.unfinished, it.offset)
 			}
-			p.resetLocked()
-			continue
 		}
-		if n := len(p.epochs); n == 0 || p.epochs[n-1].Epoch != r.LeaderEpoch {
-			p.epochs = append(p.epochs, kgo.EpochOffset{Epoch: r.LeaderEpoch, Offset: r.Offset})
-		}
-		b.records[0] = nil
-		if b.records = b.records[1:]; len(b.records) == 0 {
-			b.records, p.backlog = nil, p.backlog[1:]
-		}
-		if !r.Attrs.IsControl() {
-			return &task{p: p, record: r, offset: r.Offset, key: r.Key, size: size(r)}
-		}
-		p.finishLocked(r.Offset, size(r))
 	}
-	p.feeding = false
-	return nil
-}
-
-func (p *partition) finishLocked(offset int64, size int) {
-	p.offsets.Finish(offset)
-	p.records--
-	p.bytes -= size
-	p.throttleLocked()
-}
-
-// drainLocked lets no record above limit start from now on.
-func (p *partition) drainLocked(limit int64) {
-	p.limit = min(p.limit, limit)
-	p.endIntake()
-	if position, ok := p.offsets.Position(); len(p.running) == 0 && (!ok || position > p.limit) {
-		p.endDrain()
-	}
-}
-
-// uncommittedLocked returns the position if the broker does not have it yet.
-// Its leader epoch lets the next owner notice that the log was cut below it.
-func (p *partition) uncommittedLocked() (kgo.EpochOffset, bool) {
-	position, ok := p.offsets.Position()
-	if !ok || position == p.committed {
-		return kgo.EpochOffset{}, false
-	}
-	for len(p.epochs) > 1 && p.epochs[1].Offset <= position {
-		p.epochs = p.epochs[1:]
-	}
-	return kgo.EpochOffset{Epoch: p.epochs[0].Epoch, Offset: position}, true
+	p.dropLanesLocked()
+	p.checkDrainedLocked()
 }

@@ -1,11 +1,14 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"math"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -64,23 +67,23 @@ func TestCommitCarriesTheLeaderEpochOfItsPosition(t *testing.T) {
 			r.succeed(offset)
 			r.tick()
 		}
-		assert.Equal(t, []kgo.EpochOffset{{Epoch: 4, Offset: 1}, {Epoch: 7, Offset: 3}, {Epoch: 7, Offset: 4}}, r.commits[0])
+		assert.Equal(t, []kgo.EpochOffset{{Epoch: 4, Offset: 1}, {Epoch: 7, Offset: 3}, {Epoch: 7, Offset: 4}}, r.positions(0))
 	})
 }
 
-func TestOffsetsThatGoBackAreHandledAfterTheOldOnes(t *testing.T) {
-	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
-		r.fetch(0, 5, "abc")
-		r.fetch(0, 6, "x")
+func TestOffsetsThatGoBackAreNotTakenForFinished(t *testing.T) {
+	bubble(t, Config{PerKey: 1}, one, func(t *testing.T, r *rig) {
+		r.fetch(0, 5, "abcbb")
+		r.succeed(7)
+		r.fetch(0, 6, "bx")
+		assert.Equal(t, []int64{5, 6}, r.offsets())
+		r.succeed(6, 8, 9, 5)
+		assert.EqualValues(t, 6, r.tick(), "the old records at those offsets count for nothing")
+		assert.Empty(t, r.finished(0))
+		assert.Equal(t, "x", string(r.call(7).record.Key))
 		r.succeed(6, 7)
-		assert.Equal(t, []int64{5}, r.offsets())
-		assert.EqualValues(t, 5, r.tick())
-		r.succeed(5)
-		assert.Equal(t, "x", string(r.call(6).record.Key))
-		done := r.revoke(0)
-		r.succeed(6)
-		require.NoError(t, <-done)
-		assert.EqualValues(t, 7, r.committed(0))
+		assert.EqualValues(t, 8, r.tick())
+		assert.Zero(t, r.Stats().Partitions[0].Records)
 	})
 }
 
@@ -117,7 +120,7 @@ func TestMorePartitionsThanTheLimitStillFetch(t *testing.T) {
 	})
 }
 
-func TestAHotKeyHoldsUpOnlyItsPartition(t *testing.T) {
+func TestPerKeyMakesAHotKeyHoldUpItsPartition(t *testing.T) {
 	bubble(t, Config{PerKey: 2, Workers: 2}, two, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "aaaab")
 		r.fetch(1, 100, "cd")
@@ -125,7 +128,7 @@ func TestAHotKeyHoldsUpOnlyItsPartition(t *testing.T) {
 		r.succeed(100, 101)
 		assert.Equal(t, []int64{0}, r.offsets())
 
-		done := r.revoke(0) // while its feeder waits
+		done := r.revoke(0)
 		r.succeed(0)
 		require.NoError(t, <-done)
 		assert.EqualValues(t, 1, r.committed(0))
@@ -134,16 +137,46 @@ func TestAHotKeyHoldsUpOnlyItsPartition(t *testing.T) {
 	})
 }
 
+func TestAStalledKeyHoldsUpNoOther(t *testing.T) {
+	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
+		r.fetch(0, 0, strings.Repeat("a", 30_000)+"bcdefghijk")
+		assert.Len(t, r.offsets(), 11)
+	})
+}
+
+func TestPartitionsTakeTurns(t *testing.T) {
+	bubble(t, Config{Workers: 1}, two, func(t *testing.T, r *rig) {
+		r.fetch(0, 0, strings.Repeat("-", 4000))
+		r.fetch(1, 9000, "--")
+		r.succeed(0, 1, 9000, 2, 9001)
+		assert.Equal(t, []int64{3}, r.offsets())
+	})
+}
+
+func TestARecordKeepsNothingOfItsFetch(t *testing.T) {
+	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
+		response := bytes.Repeat([]byte("kvh"), 1000)
+		fetch := weak.Make(&response[0])
+		r.deliver([]*kgo.Record{{Key: response[:1], Value: response[1:2], Headers: []kgo.RecordHeader{{Key: "a", Value: response[2:3]}, {Key: "b"}}}})
+		synctest.Wait()
+		assert.True(t, testkit.Collected(fetch))
+		got := r.call(0).record
+		_ = append(got.Key, '!')
+		assert.Equal(t, kgo.Record{Key: []byte("k"), Value: []byte("v"), Headers: []kgo.RecordHeader{{Key: "a", Value: []byte("h")}, {Key: "b"}}}, got)
+	})
+}
+
 func TestStatsNameTheRecordThatHoldsBackTheCommit(t *testing.T) {
-	bubble(t, Config{Workers: 2, PerKey: 1, MaxRecords: 8}, []int32{2, 1, 0}, func(t *testing.T, r *rig) {
+	testkit.CaptureLogs(t)
+	bubble(t, Config{Workers: 2, MaxRecords: 8}, []int32{2, 1, 0}, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "abcbd")
 		r.succeed(0)
 		r.tick()
 		r.refuse(1, errBoom)
-		r.fetch(1, 7, "e")
 		time.Sleep(time.Second)
+		r.fetch(1, 7, "e")
 		assert.Equal(t, Stats{
-			Name: "g", Running: 2, Queued: 3, OldestWait: time.Second, Bytes: 5, Handled: 1, Failures: 1,
+			Name: "g", Running: 2, Queued: 3, Failing: 1, OldestWait: time.Second, Bytes: 5, Handled: 1, Failures: 1,
 			Partitions: []PartitionStats{
 				{Topic: "t", Partition: 0, Paused: true, Records: 4, Committed: 1, Lag: 4, Blocker: &Blocker{1, "b", time.Second, 1}},
 				{Topic: "t", Partition: 1, Records: 1, Committed: -1, Lag: 1, Blocker: &Blocker{Offset: 7}},
@@ -172,6 +205,10 @@ func TestConfig(t *testing.T) {
 		assert.PanicsWithValue(t, "kafka: Config."+want, func() { New(cfg, handler) })
 	}
 	assert.PanicsWithValue(t, "kafka: New: handler is nil", func() { New(minimal(Config{}), nil) })
+	batches := func(context.Context, []*kgo.Record) error { return nil }
+	assert.PanicsWithValue(t, "kafka: NewBatch: handler is nil", func() { NewBatch(minimal(Config{}), BatchConfig{}, nil) })
+	assert.PanicsWithValue(t, "kafka: BatchConfig.Size must not be negative, got -1", func() { NewBatch(minimal(Config{}), BatchConfig{Size: -1}, batches) })
+	assert.PanicsWithValue(t, "kafka: BatchConfig.Bytes must not be negative, got -1", func() { NewBatch(minimal(Config{}), BatchConfig{Bytes: -1}, batches) })
 	assert.NotPanics(t, func() { New(minimal(Config{Workers: math.MaxInt, PerKey: math.MaxInt}), handler) })
 
 	c := New(Config{Brokers: []string{"a:1", " b:1", ""}, Group: "g", Topics: []string{"t "}}, handler)
@@ -201,8 +238,9 @@ func flow(tb testing.TB, n int) func() {
 }
 
 func TestAllocations(t *testing.T) {
-	// Seven a record, of which Timeout takes four, and a few for starting workers.
-	testkit.Allocs(t, 100*7+80, flow(t, 100))
+	// For each record: two for its copy, one for its lane, four for Timeout and
+	// the rest for its log fields. Each worker that starts takes a few more.
+	testkit.Allocs(t, 100*14+64*6, flow(t, 100))
 }
 
 func BenchmarkThousandRecords(b *testing.B) {

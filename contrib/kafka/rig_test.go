@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
 )
@@ -21,18 +23,22 @@ type rig struct {
 	*Consumer
 	stopped context.Context
 
-	mu       sync.Mutex
-	paused   map[int32]bool
-	commits  map[int32][]kgo.EpochOffset
-	onCommit func(context.Context) error
-	calls    []*call // those that have not returned
-	began    []int64 // the offset of every call
+	mu          sync.Mutex
+	paused      map[int32]bool
+	commits     map[int32][]commit
+	logID       [topicIDLen]byte
+	logEnd      int64 // the high watermark, if it is above the records delivered
+	maxMetadata int   // the broker's limit, if not the usual one
+	onCommit    func(context.Context) error
+	calls       []*call // those that have not returned
+	began       []int64 // the offset of every call
 }
 
 // A call is a call of the handler, which returns what it is told to.
 type call struct {
 	ctx    context.Context
-	record kgo.Record
+	record kgo.Record // the first
+	batch  []kgo.Record
 	exit   chan func() error
 }
 
@@ -43,31 +49,48 @@ func minimal(cfg Config) Config {
 
 // newRig returns a consumer that owns the partitions. A nil handler waits to be told.
 func newRig(tb testing.TB, cfg Config, handler func(context.Context, *kgo.Record) error, partitions ...int32) *rig {
-	r := &rig{paused: map[int32]bool{}, commits: map[int32][]kgo.EpochOffset{}}
+	r := new(rig)
+	if handler == nil {
+		handler = func(ctx context.Context, record *kgo.Record) error { return r.handle(ctx, []*kgo.Record{record}) }
+	}
+	return r.start(tb, New(minimal(cfg), handler), partitions)
+}
+
+// newBatchRig is newRig for batches.
+func newBatchRig(tb testing.TB, cfg Config, batch BatchConfig, handler func(context.Context, []*kgo.Record) error, partitions ...int32) *rig {
+	r := new(rig)
 	if handler == nil {
 		handler = r.handle
 	}
-	r.Consumer = New(minimal(cfg), handler)
+	return r.start(tb, NewBatch(minimal(cfg), batch, handler), partitions)
+}
+
+func (r *rig) start(tb testing.TB, c *Consumer, partitions []int32) *rig {
+	r.Consumer, r.paused, r.commits, r.logID = c, map[int32]bool{}, map[int32][]commit{}, [topicIDLen]byte{1}
 	var kill context.CancelFunc
-	r.life, kill = context.WithCancel(context.Background())
+	r.values = context.WithValue(context.Background(), propagatorKey{}, c.cfg.Propagator)
+	r.life, kill = context.WithCancel(r.values)
 	r.stopped, r.stop = context.WithCancel(context.Background())
-	r.leave = func() {}
 	r.assign(partitions...)
 	tb.Cleanup(func() {
 		kill()
+		r.each(r.owned(), (*partition).loseLocked)
 		for _, c := range r.running() {
-			r.send(c, func() error { return nil })
+			r.answer(c, func() error { return nil })
 		}
-		require.NoError(tb, r.lanes.Close(context.Background()))
-		r.goroutines.Wait()
+		require.True(tb, r.awaitWorkers(context.Background()))
+		r.stopTimers()
 	})
 	return r
 }
 
-func (r *rig) handle(ctx context.Context, record *kgo.Record) error {
-	c := &call{ctx, *record, make(chan func() error, 1)}
+func (r *rig) handle(ctx context.Context, records []*kgo.Record) error {
+	c := &call{ctx: ctx, record: *records[0], exit: make(chan func() error, 1)}
 	r.mu.Lock()
-	r.calls, r.began = append(r.calls, c), append(r.began, record.Offset)
+	for _, record := range records {
+		c.batch, r.began = append(c.batch, *record), append(r.began, record.Offset)
+	}
+	r.calls = append(r.calls, c)
 	r.mu.Unlock()
 	return (<-c.exit)()
 }
@@ -87,21 +110,32 @@ func (r *rig) ResumeFetchPartitions(ps map[string][]int32) {
 
 func (r *rig) GroupMetadata() (string, int32) { return "member", 1 }
 
-func (r *rig) CommitRecords(ctx context.Context, last ...*kgo.Record) error {
+func (r *rig) send(ctx context.Context, commits []*commit) {
+	var err error
 	if r.onCommit != nil {
-		if err := r.onCommit(ctx); err != nil {
-			return err
-		}
+		err = r.onCommit(ctx)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, l := range last {
-		r.commits[l.Partition] = append(r.commits[l.Partition], kgo.EpochOffset{Epoch: l.LeaderEpoch, Offset: l.Offset + 1})
+	for _, m := range commits {
+		if m.err = err; len(m.metadata) > cmp.Or(r.maxMetadata, maxMetadata) {
+			m.err = kerr.OffsetMetadataTooLarge
+		}
+		if m.err == nil {
+			r.commits[m.p.number] = append(r.commits[m.p.number], *m)
+		}
 	}
-	return nil
 }
 
-func (r *rig) assign(partitions ...int32) { r.assigned(r, map[string][]int32{"t": partitions}) }
+// assign opens partitions at the group's commits.
+func (r *rig) assign(partitions ...int32) {
+	r.assigned(r, map[string][]int32{"t": partitions})
+	for _, n := range partitions {
+		if last := r.last(n); last.position >= 0 {
+			r.resume(topicPartition{"t", n}, last.stored)
+		}
+	}
+}
 
 // revoke starts a hand-over, and returns where its error will arrive.
 func (r *rig) revoke(partitions ...int32) <-chan error {
@@ -127,7 +161,8 @@ func records(partition int32, from int64, keys string) (rs []*kgo.Record) {
 }
 
 func (r *rig) deliver(rs []*kgo.Record) {
-	r.fetched(topicPartition{"t", rs[0].Partition}, rs, rs[len(rs)-1].Offset+1)
+	end := max(r.logEnd, rs[len(rs)-1].Offset+1)
+	r.fetched(kgo.FetchTopic{Topic: "t", TopicID: r.logID}, kgo.FetchPartition{Partition: rs[0].Partition, Records: rs, HighWatermark: end}, false)
 }
 
 func (r *rig) fetch(partition int32, from int64, keys string) {
@@ -155,7 +190,7 @@ func (r *rig) call(offset int64) *call {
 	return calls[slices.IndexFunc(calls, func(c *call) bool { return c.record.Offset == offset })]
 }
 
-func (r *rig) send(c *call, exit func() error) {
+func (r *rig) answer(c *call, exit func() error) {
 	r.mu.Lock()
 	r.calls = slices.DeleteFunc(r.calls, func(other *call) bool { return other == c })
 	r.mu.Unlock()
@@ -163,7 +198,7 @@ func (r *rig) send(c *call, exit func() error) {
 }
 
 func (r *rig) exit(offset int64, exit func() error) {
-	r.send(r.call(offset), exit)
+	r.answer(r.call(offset), exit)
 	synctest.Wait()
 }
 
@@ -175,14 +210,22 @@ func (r *rig) succeed(offsets ...int64) {
 
 func (r *rig) refuse(offset int64, err error) { r.exit(offset, func() error { return err }) }
 
-// committed returns a partition's last commit, or -1.
-func (r *rig) committed(partition int32) int64 {
+// last returns a partition's last commit, whose position is -1 if there is none.
+func (r *rig) last(partition int32) commit {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if cs := r.commits[partition]; len(cs) > 0 {
-		return cs[len(cs)-1].Offset
+		return cs[len(cs)-1]
 	}
-	return -1
+	return commit{stored: stored{position: -1}}
+}
+
+func (r *rig) committed(partition int32) int64 { return r.last(partition).position }
+
+// finished returns what a partition's last commit says is finished above its position.
+func (r *rig) finished(partition int32) []span {
+	last := r.last(partition)
+	return decode("g", topicPartition{"t", partition}, last.position, last.metadata).finished
 }
 
 // tick makes a regular commit, and returns partition 0's.
@@ -207,3 +250,13 @@ var (
 	one = []int32{0}
 	two = []int32{0, 1}
 )
+
+// positions returns those of all of a partition's commits.
+func (r *rig) positions(partition int32) (all []kgo.EpochOffset) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, m := range r.commits[partition] {
+		all = append(all, kgo.EpochOffset{Epoch: m.epoch, Offset: m.position})
+	}
+	return all
+}

@@ -21,7 +21,7 @@ func TestWhichFetchErrorsPass(t *testing.T) {
 		&kgo.ErrGroupSession{Err: kerr.FencedInstanceID}: false,
 		kerr.SaslAuthenticationFailed:                    false,
 		kerr.OffsetOutOfRange:                            false,
-		kerr.UnknownTopicID:                              false,
+		kerr.GroupMaxSizeReached:                         true,
 		&kgo.ErrDecompressTooLarge{}:                     false,
 		errBoom:                                          false,
 	} {

@@ -36,6 +36,7 @@ func backOff() {
 }
 
 func TestARetriedRecordKeepsItsKeyWaiting(t *testing.T) {
+	testkit.CaptureLogs(t)
 	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "aa")
 		r.refuse(0, errBoom)
@@ -71,12 +72,13 @@ func TestAFailedRecordStopsTheConsumer(t *testing.T) {
 			assert.ErrorContains(t, r.failure, says)
 
 			done := r.revoke(0)
-			r.succeed(0, 1)
+			r.succeed(0)
 			assert.Empty(t, done, "offset 4 is running")
 			r.succeed(4)
 			require.NoError(t, <-done)
-			assert.ElementsMatch(t, []int64{0, 1, 2, 4}, r.began, "nothing starts above the failure")
-			assert.EqualValues(t, 2, r.committed(0))
+			assert.ElementsMatch(t, []int64{0, 2, 4}, r.began, "the key's next record must not start")
+			assert.EqualValues(t, 1, r.committed(0))
+			assert.Equal(t, []span{{4, 5}}, r.finished(0))
 		})
 	}
 }
@@ -144,6 +146,7 @@ func TestDeadLetterIsRetried(t *testing.T) {
 }
 
 func TestAHungHandlerIsToldToStopAndNeverOverlapped(t *testing.T) {
+	testkit.CaptureLogs(t)
 	bubble(t, Config{}, one, func(t *testing.T, r *rig) {
 		r.fetch(0, 0, "aa")
 		start, hung := time.Now(), r.call(0)
