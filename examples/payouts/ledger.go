@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/asynckit/asynckit/contrib/kafka"
 	"github.com/asynckit/asynckit/contrib/postgres"
 	"github.com/asynckit/asynckit/deadline/retry"
 )
@@ -28,6 +29,8 @@ var errMalformed = errors.New("malformed request")
 type request struct {
 	ID    string `json:"id"` // the sender's: it stays the same if the request is sent twice
 	Cents int64  `json:"cents"`
+
+	account string
 }
 
 // A ledger books requests in the database.
@@ -41,30 +44,80 @@ func (l ledger) migrate(ctx context.Context) error {
 	return err
 }
 
-// pay books one request. Kafka delivers it again after a crash, so its id is
-// recorded in the same transaction.
-func (l ledger) pay(ctx context.Context, r *kgo.Record) error {
-	req, err := parse(r)
-	if err != nil {
-		return retry.Permanent(fmt.Errorf("%w: %w", errMalformed, err))
+// pay books a batch of requests in one transaction. Kafka delivers them again
+// after a crash, so their ids are recorded in that transaction too.
+func (l ledger) pay(ctx context.Context, records []*kgo.Record) error {
+	requests, ids := make([]request, len(records)), make([]string, len(records))
+	for i, r := range records {
+		req, err := parse(r)
+		if err != nil {
+			// The consumer splits the batch until this record is alone.
+			return retry.Permanent(fmt.Errorf("%w: %w", errMalformed, err))
+		}
+		requests[i], ids[i] = req, req.ID
 	}
-	applied, err := postgres.Once(ctx, l.pool, group, req.ID, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `
-			WITH debit AS (
-				UPDATE account SET balance = balance - $3 WHERE id = $2 AND balance >= $3 RETURNING id
-			)
-			INSERT INTO payout (request, account, cents, paid) VALUES ($1, $2, $3, EXISTS (SELECT FROM debit))`,
-			req.ID, string(r.Key), req.Cents)
-		return err
+	booked := make([]bool, len(records))
+	_, err := postgres.OnceEach(ctx, l.pool, group, ids, func(tx pgx.Tx, fresh []int) error {
+		var due []request
+		for _, i := range fresh {
+			due, booked[i] = append(due, requests[i]), true
+		}
+		return book(ctx, tx, due)
 	})
-	if err == nil && !applied {
-		slog.InfoContext(ctx, "already booked", "request", req.ID)
+	if err != nil {
+		return err
 	}
+	for i, r := range records {
+		if !booked[i] {
+			slog.InfoContext(kafka.RecordContext(ctx, r), "already booked", "request", ids[i])
+		}
+	}
+	return nil
+}
+
+// book pays each request, in order, if its account then has enough. It takes two
+// statements, however many requests there are.
+func book(ctx context.Context, tx pgx.Tx, requests []request) error {
+	n := len(requests)
+	ids, accounts, cents, paid := make([]string, n), make([]string, n), make([]int64, n), make([]bool, n)
+	for i, req := range requests {
+		ids[i], accounts[i], cents[i] = req.ID, req.account, req.Cents
+	}
+
+	// Locking in one order keeps two transactions from a deadlock.
+	rows, _ := tx.Query(ctx, `SELECT id, balance FROM account WHERE id = ANY ($1) ORDER BY id FOR UPDATE`, accounts)
+	balances := map[string]int64{}
+	var account string
+	var balance int64
+	if _, err := pgx.ForEachRow(rows, []any{&account, &balance}, func() error {
+		balances[account] = balance
+		return nil
+	}); err != nil {
+		return err
+	}
+	for i, req := range requests {
+		if paid[i] = balances[req.account] >= req.Cents; paid[i] {
+			balances[req.account] -= req.Cents
+		}
+	}
+
+	_, err := tx.Exec(ctx, `
+		WITH booked AS (
+			INSERT INTO payout (request, account, cents, paid)
+			SELECT request, account, cents, paid
+			FROM unnest($1::text[], $2::text[], $3::bigint[], $4::boolean[]) WITH ORDINALITY AS r (request, account, cents, paid, n)
+			ORDER BY n
+			RETURNING account, cents, paid
+		)
+		UPDATE account SET balance = balance - debit.cents
+		FROM (SELECT account, sum(cents) AS cents FROM booked WHERE paid GROUP BY account) debit
+		WHERE id = debit.account`, ids, accounts, cents, paid)
 	return err
 }
 
-// setAside keeps a malformed record for a person to look at. Any other failure
-// stops the process: going on would book the account's later requests first.
+// setAside keeps a malformed record for a person to look at. The only other cause
+// is a panic, which stops the process: going on would book the account's later
+// requests first.
 func (l ledger) setAside(ctx context.Context, r *kgo.Record, cause error) error {
 	if !errors.Is(cause, errMalformed) {
 		return retry.Permanent(errors.New("only malformed requests are set aside"))
@@ -74,11 +127,12 @@ func (l ledger) setAside(ctx context.Context, r *kgo.Record, cause error) error 
 	return err
 }
 
-// parse refuses whatever the database would, so that no record can stop the service.
+// parse refuses whatever the database would, so that no record is retried for ever.
 func parse(r *kgo.Record) (req request, err error) {
+	req.account = string(r.Key)
 	switch err = json.Unmarshal(r.Value, &req); {
 	case err != nil:
-	case !isName(string(r.Key)):
+	case !isName(req.account):
 		err = errors.New("the key must be an account of 1 to 200 bytes of text")
 	case !isName(req.ID):
 		err = errors.New(`"id" must be 1 to 200 bytes of text`)

@@ -32,15 +32,15 @@ func TestLedger(t *testing.T) {
 	require.NoError(t, err)
 
 	t.Run("books each request once", func(t *testing.T) {
-		for _, r := range []*kgo.Record{
+		batch := []*kgo.Record{
 			kgo.KeyStringRecord("ann", `{"id": "1", "cents": 70}`),
 			kgo.KeyStringRecord("ann", `{"id": "1", "cents": 70}`),
 			kgo.KeyStringRecord("ann", `{"id": "2", "cents": 31}`),
 			kgo.KeyStringRecord("ann", `{"id": "3", "cents": 30}`),
 			kgo.KeyStringRecord("nobody", `{"id": "4", "cents": 1}`),
-		} {
-			require.NoError(t, books.pay(ctx, r))
 		}
+		require.NoError(t, books.pay(ctx, batch))
+		require.NoError(t, books.pay(ctx, batch[1:3]), "again, as after a crash")
 		assert.Equal(t, []bool{true, false, true, false}, column[bool](t, books.pool, `SELECT paid FROM payout ORDER BY seq`))
 		assert.Equal(t, []int{0}, column[int](t, books.pool, `SELECT balance FROM account`))
 	})
@@ -60,17 +60,19 @@ func TestLedger(t *testing.T) {
 		}
 		for i, r := range malformed {
 			r.Offset = int64(i)
-			cause := books.pay(ctx, r)
+			cause := books.pay(ctx, []*kgo.Record{kgo.KeyStringRecord("ann", `{"id": "6", "cents": 1}`), r})
 			require.ErrorIs(t, cause, errMalformed, "%q", r.Value)
 			require.NoError(t, books.setAside(ctx, r, cause))
 			require.NoError(t, books.setAside(ctx, r, cause), "again, as after a crash")
 		}
 		assert.Error(t, books.setAside(ctx, &kgo.Record{Offset: 99}, context.DeadlineExceeded))
 		assert.Len(t, column[string](t, books.pool, `SELECT reason FROM dead_letter`), len(malformed))
+		assert.Len(t, column[int](t, books.pool, `SELECT seq FROM payout`), 4, "a batch is booked whole or not at all")
 	})
 }
 
 func TestMissingSettingsAreNamed(t *testing.T) {
-	assert.ErrorContains(t, run(t.Context(), "postgres://", " , ", "payouts", time.Minute), "-brokers")
-	assert.ErrorContains(t, run(t.Context(), "not a URL", "127.0.0.1:1", "payouts", time.Minute), "DATABASE_URL: ")
+	assert.ErrorContains(t, run(t.Context(), "postgres://", " , ", "payouts", 1, time.Minute), "-brokers")
+	assert.ErrorContains(t, run(t.Context(), "postgres://", "127.0.0.1:1", "payouts", 0, time.Minute), "-batch")
+	assert.ErrorContains(t, run(t.Context(), "not a URL", "127.0.0.1:1", "payouts", 1, time.Minute), "DATABASE_URL: ")
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/asynckit/asynckit/contrib/kafka"
-	"github.com/asynckit/asynckit/deadline/retry"
+	"github.com/asynckit/asynckit/mdc"
 	"github.com/asynckit/asynckit/shutdown"
 )
 
@@ -30,18 +30,22 @@ func main() {
 	brokers := flag.String("brokers", "", "Kafka brokers, as `host:port,...` (required)")
 	topic := flag.String("topic", "payouts", "the topic of requests")
 	session := flag.Duration("session", 45*time.Second, "how long the group waits for a process that has died")
+	batch := flag.Int("batch", 500, "the most requests in one transaction")
 	flag.Parse()
-	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
+	slog.SetDefault(slog.New(mdc.NewHandler(slog.NewJSONHandler(os.Stderr, nil))))
 
-	if err := run(context.Background(), os.Getenv("DATABASE_URL"), *brokers, *topic, *session); err != nil {
+	if err := run(context.Background(), os.Getenv("DATABASE_URL"), *brokers, *topic, *batch, *session); err != nil {
 		slog.Error("payouts failed", "error", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, databaseURL, brokers, topic string, session time.Duration) error {
+func run(ctx context.Context, databaseURL, brokers, topic string, batch int, session time.Duration) error {
 	if strings.Trim(brokers, ", ") == "" || strings.TrimSpace(topic) == "" || databaseURL == "" {
 		return errors.New("-brokers, -topic and DATABASE_URL must not be empty")
+	}
+	if batch < 1 {
+		return errors.New("-batch must be at least 1")
 	}
 	pool, err := pgxpool.New(ctx, databaseURL)
 	if err != nil {
@@ -53,15 +57,14 @@ func run(ctx context.Context, databaseURL, brokers, topic string, session time.D
 		return err
 	}
 
-	consumer := kafka.New(kafka.Config{
+	consumer := kafka.NewBatch(kafka.Config{
 		Brokers:    strings.Split(brokers, ","),
 		Group:      group,
 		Topics:     []string{topic},
 		Options:    []kgo.Opt{kgo.SessionTimeout(session), kgo.HeartbeatInterval(session / 15)},
 		Workers:    int(pool.Config().MaxConns), // more would only wait for a connection
-		Retry:      retry.Policy{Attempts: 10},  // about 20 s in all: enough for a failover
 		DeadLetter: books.setAside,
-	}, books.pay)
+	}, kafka.BatchConfig{Size: batch}, books.pay)
 
 	c := shutdown.New(shutdown.Config{Delay: -1}) // no load balancer has to notice
 	c.Go(shutdown.Intake, "consumer", consumer.Run)

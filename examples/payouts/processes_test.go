@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
 	"github.com/asynckit/asynckit/internal/testkit"
@@ -53,9 +54,11 @@ func TestProcessesComeAndGo(t *testing.T) {
 		a = w.start()
 		w.awaitMembers(2)
 	})
-	w.stage("one gets SIGKILL and restarts", func() {
+	noCommits := w.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Count: -1})
+	w.stage("one gets SIGKILL before its next commit, and restarts", func() {
 		require.NoError(t, b.Process.Kill())
 		require.Error(t, b.wait())
+		noCommits.Remove()
 		b = w.start()
 	})
 	for _, p := range []*process{a, b} {
@@ -123,7 +126,7 @@ func (w *world) start() *process {
 	} else if strings.Contains(w.url, "://") {
 		url = w.url + "?pool_max_conns=8"
 	}
-	p := &process{Cmd: exec.CommandContext(w.t.Context(), os.Args[0], "-brokers", w.cluster.ListenAddrs()[0], "-session", "6s")}
+	p := &process{Cmd: exec.CommandContext(w.t.Context(), os.Args[0], "-brokers", w.cluster.ListenAddrs()[0], "-session", "6s", "-batch", "10")}
 	p.Env = append(os.Environ(), asService+"=1", "DATABASE_URL="+url, "GORACE=atexit_sleep_ms=0")
 	p.Stderr, p.wait = &p.log, sync.OnceValue(p.Wait)
 	_, err := p.StdinPipe()
