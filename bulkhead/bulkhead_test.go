@@ -270,3 +270,14 @@ func BenchmarkContended(b *testing.B) {
 		}
 	})
 }
+
+func TestPermitWaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := bulkhead.New(bulkhead.Config{Limit: 1})
+		first, _ := b.Acquire(t.Context())
+		time.AfterFunc(time.Second, first.Release)
+		second, _ := b.Acquire(t.Context())
+		none, _ := b.TryAcquire(t.Context(), 0)
+		assert.Equal(t, []bool{false, true, false}, []bool{first.Waited(), second.Waited(), none.Waited()})
+	})
+}

@@ -2,6 +2,7 @@ package deadline_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -306,4 +307,10 @@ func TestFanOutRaces(t *testing.T) {
 func running() int {
 	_, n := deadline.Abandoned()
 	return n
+}
+
+func TestWarningAsJSON(t *testing.T) {
+	text, err := json.Marshal([]deadline.Warning{{Name: "rewards", Err: errors.New(`"down"`)}, {}})
+	require.NoError(t, err)
+	assert.JSONEq(t, `[{"Name": "rewards", "Err": "\"down\""}, {"Name": "", "Err": null}]`, string(text))
 }

@@ -2,6 +2,7 @@ package breaker_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -263,3 +264,14 @@ func TestAllocations(t *testing.T) {
 func BenchmarkClosed(b *testing.B) { _ = call(breaker.New(breaker.Config{}), b.N, nil) }
 
 func BenchmarkOpen(b *testing.B) { _ = call(breaker.New(breaker.Config{}), b.N, errDown) }
+
+func TestStateAsJSON(t *testing.T) {
+	text, err := json.Marshal(breaker.Stats{State: breaker.HalfOpen})
+	require.NoError(t, err)
+	assert.Contains(t, string(text), `"State":"half-open"`)
+
+	var states []breaker.State
+	require.NoError(t, json.Unmarshal([]byte(`["closed", " OPEN ", "half-open"]`), &states))
+	assert.Equal(t, []breaker.State{breaker.Closed, breaker.Open, breaker.HalfOpen}, states)
+	assert.EqualError(t, json.Unmarshal([]byte(`["ajar"]`), &states), `breaker: state "ajar" is not closed, open or half-open`)
+}

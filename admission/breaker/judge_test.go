@@ -19,6 +19,7 @@ import (
 
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/deadline"
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/guard"
@@ -279,4 +280,47 @@ func TestAHungDependencyBehindOrTimeoutOpensIt(t *testing.T) {
 		<-returned
 	}
 	assert.Equal(t, breaker.Open, hung.State())
+}
+
+func TestPermanentErrorsAreAnswers(t *testing.T) {
+	notFound := func(context.Context) (int, error) { return 0, retry.Permanent(errNoAccount) }
+	assert.Equal(t, success, verdict(t.Context(), breaker.Config{}, notFound))
+	assert.Equal(t, failure, verdict(t.Context(), breaker.Config{IsFailure: func(error) bool { return true }}, notFound))
+}
+
+func TestASiblingsTimeoutCountsAsNothing(t *testing.T) {
+	slowSibling := func(ctx context.Context) (int, error) {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, err := hang(ctx)
+		return 0, fmt.Errorf("query: %w", err)
+	}
+	bubble(t, "in a guard", func(t *testing.T) {
+		g, got := guard.New[int](t.Context(), nil), make(chan string)
+		g.SetTimeout(time.Minute)
+		g.Go(nil, slowSibling)
+		g.Go(nil, func(ctx context.Context) (int, error) {
+			got <- verdict(ctx, breaker.Config{}, hang)
+			return 0, nil
+		})
+		assert.Equal(t, nothing, <-got)
+	})
+	bubble(t, "in an errgroup", func(t *testing.T) {
+		g, ctx := errgroup.WithContext(t.Context())
+		g.Go(func() error { _, err := slowSibling(ctx); return err })
+		assert.Equal(t, nothing, verdict(ctx, breaker.Config{}, hang))
+		assert.ErrorIs(t, g.Wait(), context.DeadlineExceeded)
+	})
+}
+
+func TestADeadlineFromAClient(t *testing.T) {
+	for limit, want := range map[time.Duration]string{0: nothing, time.Minute: nothing, time.Second: failure} {
+		bubble(t, "under a limit of "+limit.String(), func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			ctx, cancel = deadline.Within(deadline.FromClient(ctx), "step", limit)
+			defer cancel()
+			assert.Equal(t, want, verdict(ctx, breaker.Config{}, hang))
+		})
+	}
 }

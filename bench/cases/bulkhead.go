@@ -125,7 +125,7 @@ func (j bulkheadJob) add(c Case) {
 
 func init() {
 	free := bulkheadJob{ctx: background, goroutines: 1, permits: 1000}
-	free.add(Case{Name: "bulkhead/acquire", What: "Acquire and release a free permit.", Target: 2})
+	free.add(Case{Name: "bulkhead/acquire", What: "Acquire and release a free permit.", Target: 1.3})
 
 	shared := free
 	shared.goroutines = 2
@@ -133,7 +133,7 @@ func init() {
 
 	timed := free
 	timed.timeout = time.Minute
-	timed.add(Case{Name: "bulkhead/try-acquire", What: "Acquire a free permit with a timeout, and release it.", Target: 5})
+	timed.add(Case{Name: "bulkhead/try-acquire", What: "Acquire a free permit with a timeout, and release it.", Target: 2.2})
 
 	// Yielding while the permit is held is what makes the others queue.
 	queued := bulkheadJob{ctx: background, goroutines: 64, permits: 4, timeout: time.Minute, hold: runtime.Gosched}
@@ -159,7 +159,9 @@ func init() {
 	crowd.add(Case{Name: "bulkhead/contended/10x", What: fmt.Sprintf(queuedWhat, 640), Varied: true})
 	tail.add(Case{Name: "bulkhead/contended/p99", What: fmt.Sprintf(queuedWhat, 64), Metric: "p99-ns", Varied: true})
 
-	add(bulkheadDo[int]("bulkhead/do", false), bulkheadDo[[64]int]("bulkhead/do/large", true), bulkheadRefuse(), bulkheadMemory())
+	do := bulkheadDo[int]("bulkhead/do", false)
+	do.Target = 2
+	add(do, bulkheadDo[[64]int]("bulkhead/do/large", true), bulkheadRefuse(), bulkheadMemory())
 }
 
 func bulkheadDo[T any](name string, varied bool) Case {

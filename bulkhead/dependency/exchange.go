@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/asynckit/asynckit/bulkhead"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 const (
@@ -25,9 +26,10 @@ var errDropped = errors.New("dependency: the rest of the body was dropped for a 
 // An exchange is one HTTP attempt, from its permit to the end of its response's
 // body. It is that body, as the caller sees it.
 //
-// One timer enforces Config.Timeout. It runs while we wait for the other side, for
-// the headers or in a read of the body. It stands still while the transport waits
-// for the request's own body, because then the silence is ours.
+// The other side is silent while we wait for it, for the headers or in a read of the
+// body, unless the transport is waiting for the request's own body. Moving a timer for
+// each read would cost more than the read. So reads only note when the silence began,
+// and the timer, when it fires, sets itself again for what is left of Config.Timeout.
 type exchange struct {
 	d      *Dependency
 	permit *bulkhead.Permit
@@ -36,15 +38,18 @@ type exchange struct {
 	cancel context.CancelCauseFunc
 
 	// Set by send.
+	request  http.Request
 	response *http.Response
 	body     io.ReadCloser // the transport's; nil if there is none, or once drained
 	stream   bool          // silence in the body is normal
 
 	mu           sync.Mutex
 	timer        *time.Timer
-	waiting      bool // for the other side
-	uploading    bool // in a read of the request's body
-	uploadErr    bool // such a read has failed
+	armed        bool          // the timer will fire
+	since        time.Duration // when the silence began
+	waiting      bool          // for the other side
+	uploading    bool          // in a read of the request's body
+	uploadErr    bool          // such a read has failed
 	uploadClosed bool
 	ended        bool
 	unwatch      func() bool // stops watching parent
@@ -64,7 +69,8 @@ func (x *exchange) send(next http.RoundTripper, r *http.Request, body io.ReadClo
 			x.end()
 		}
 	}()
-	out := r.WithContext(x.ctx)
+	x.request = *r.WithContext(x.ctx)
+	out := &x.request
 	if out.Body = body; hasBody(out) {
 		x.watchUpload(out)
 	}
@@ -99,7 +105,7 @@ func (x *exchange) send(next http.RoundTripper, r *http.Request, body io.ReadClo
 	return timedOut, nil
 }
 
-// set changes x.waiting or x.uploading. That is progress, so the timer starts anew.
+// set changes x.waiting or x.uploading. That is progress, so a silence starts anew.
 func (x *exchange) set(state *bool, to bool) {
 	limit := x.d.cfg.Timeout
 	if limit < 0 {
@@ -107,15 +113,36 @@ func (x *exchange) set(state *bool, to bool) {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	*state = to
-	switch run := x.waiting && !x.uploading && !x.ended; {
-	case run && x.timer == nil:
-		x.timer = time.AfterFunc(limit, func() { x.cancel(x.d.errTimeout) })
-	case run:
-		x.timer.Reset(limit)
-	case x.timer != nil:
-		x.timer.Stop()
+	if *state = to; !x.silentLocked() {
+		return
 	}
+	x.since = syncutil.Now()
+	if x.timer == nil {
+		x.timer = time.AfterFunc(limit, x.checkSilence)
+	} else if !x.armed {
+		x.timer.Reset(limit)
+	}
+	x.armed = true
+}
+
+func (x *exchange) silentLocked() bool { return x.waiting && !x.uploading && !x.ended }
+
+// checkSilence is called by the timer.
+func (x *exchange) checkSilence() {
+	x.mu.Lock()
+	silent, left := x.silentLocked(), x.d.cfg.Timeout-(syncutil.Now()-x.since)
+	if x.armed = silent && left > 0; x.armed {
+		x.timer.Reset(left)
+	}
+	x.mu.Unlock()
+	if silent && left <= 0 {
+		x.cancel(x.d.errTimeout)
+	}
+}
+
+// stopWith cancels x when ctx ends, until the result is called.
+func (x *exchange) stopWith(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { x.cancel(context.Cause(ctx)) })
 }
 
 // explain returns err as a timeout if that was its cause. HTTP/2 reports only a cancellation.
@@ -131,7 +158,13 @@ func (x *exchange) explain(err error) error {
 
 // end frees the context and the permit. It may be called many times.
 func (x *exchange) end() {
+	// Every caller releases, so that none returns while the permit is still held.
+	defer x.permit.Release()
 	x.mu.Lock()
+	if x.ended {
+		x.mu.Unlock()
+		return
+	}
 	x.ended = true
 	if x.timer != nil {
 		x.timer.Stop()
@@ -142,21 +175,19 @@ func (x *exchange) end() {
 	x.mu.Unlock()
 	// If the parent has ended, its cause may not have reached x.ctx yet.
 	x.cancel(context.Cause(x.parent))
-	x.permit.Release()
 }
 
 func (x *exchange) Read(p []byte) (int, error) {
-	if !x.stream {
-		x.set(&x.waiting, true)
-		defer x.set(&x.waiting, false)
-	}
+	x.set(&x.waiting, !x.stream)
 	n, err := x.body.Read(p)
-	if err != nil {
-		if err != io.EOF {
-			err = x.explain(err)
-		}
-		x.end()
+	if err == nil {
+		x.set(&x.waiting, false)
+		return n, nil
 	}
+	if err != io.EOF {
+		err = x.explain(err)
+	}
+	x.end()
 	return n, err
 }
 

@@ -100,7 +100,7 @@ func (op *request) attempt(ctx context.Context, permit *bulkhead.Permit) (x *exc
 		x = newExchange(op.template.Context(), op.d, permit)
 		if op.hedge {
 			// The exchange does not run under ctx, which ends for the winner too.
-			defer context.AfterFunc(ctx, func() { x.cancel(context.Cause(ctx)) })()
+			defer x.stopWith(ctx)()
 		}
 		timedOut, err = x.send(op.Next, op.template, body)
 		return op.judge(x, err), timedOut

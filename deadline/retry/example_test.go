@@ -57,3 +57,14 @@ func ExampleHedge() {
 	fmt.Println(quote, err)
 	// Output: 1.09 <nil>
 }
+
+func ExamplePolicy_Next() {
+	ctx := context.Background()
+	policy, attempt, err := retry.Policy{Attempts: 25}, 1, errors.New("connection reset")
+	schedule := func(wait time.Duration) { fmt.Println("again within 100 ms:", wait < 100*time.Millisecond) }
+
+	if wait, again := policy.Next(ctx, attempt, err); again {
+		schedule(wait)
+	}
+	// Output: again within 100 ms: true
+}

@@ -9,8 +9,9 @@ import (
 )
 
 // ErrRetried is matched by a failure that a retry layer has already spent
-// attempts on. No layer above retries it again.
-var ErrRetried = errors.New("already retried")
+// attempts on. No layer above retries it again. Such a failure also quotes this
+// text, which is all that a layer can see of an error that was wrapped with %v.
+var ErrRetried = errors.New("retry: tried more than once")
 
 // A Scope is a context that knows which retry layers are at work under it.
 //

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/internal/timeouts"
 )
@@ -20,4 +21,10 @@ func TestTimedOut(t *testing.T) {
 	assert.True(t, timeouts.TimedOut(fmt.Errorf("loading: %w", fault.Timeout("too slow"))))
 	assert.True(t, timeouts.TimedOut(&net.OpError{Err: os.ErrDeadlineExceeded}))
 	assert.False(t, timeouts.TimedOut(context.Canceled))
+}
+
+func TestIsAnswer(t *testing.T) {
+	assert.True(t, timeouts.IsAnswer(retry.Permanent(os.ErrNotExist)))
+	assert.False(t, timeouts.IsAnswer(retry.Permanent(context.DeadlineExceeded)))
+	assert.False(t, timeouts.IsAnswer(os.ErrNotExist))
 }
