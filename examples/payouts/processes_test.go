@@ -192,7 +192,7 @@ func (w *world) await(what string, done func() bool) {
 	}
 }
 
-var alreadyBooked = regexp.MustCompile(`.*"msg":"already booked","request":"(\d+)".*\n`)
+var alreadyBooked = regexp.MustCompile(`.*"msg":"already booked",.*"request":"(\d+)".*\n`)
 
 // replayed returns the requests that any process found already booked.
 func (w *world) replayed() (requests []int) {
