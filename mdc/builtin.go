@@ -6,6 +6,10 @@ import (
 	"log/slog"
 	"reflect"
 	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 )
 
 // A loopBreaker makes it safe to wrap slog's built-in handler and install the
@@ -18,7 +22,14 @@ import (
 // simpler, but would lose the attributes and level that the built-in one has.
 type loopBreaker struct {
 	slog.Handler
-	out *log.Logger
+	*loop
+}
+
+// A loop is shared by the handlers that derive from one loopBreaker.
+type loop struct {
+	out      *log.Logger
+	inFlight atomic.Int32 // lines that the built-in handler is writing
+	sites    sync.Map     // from a record's PC to whether that call goes through package log
 }
 
 func breakLoop(next slog.Handler) slog.Handler {
@@ -26,22 +37,43 @@ func breakLoop(next slog.Handler) slog.Handler {
 		return next
 	}
 	// The caller's file is no longer known by the time a line comes round.
-	return loopBreaker{next, log.New(log.Writer(), "", log.Flags()&^(log.Lshortfile|log.Llongfile))}
+	return loopBreaker{next, &loop{out: log.New(log.Writer(), "", log.Flags()&^(log.Lshortfile|log.Llongfile))}}
 }
 
 func (h loopBreaker) Handle(ctx context.Context, r slog.Record) error {
-	if calledByLog() {
+	if h.fromLog(&r) {
 		return h.out.Output(0, r.Message)
 	}
+	h.inFlight.Add(1)
+	defer h.inFlight.Add(-1)
 	return h.Handler.Handle(ctx, r)
 }
 
+// fromLog reports whether r has come through package log, whose lock is then held.
+// The stack always tells, but reading it costs ten times as much as a line.
+func (l *loop) fromLog(r *slog.Record) bool {
+	if r.PC == 0 { // as package log leaves it, unless it was told to print files
+		return l.inFlight.Load() > 0 && r.NumAttrs() == 0 && startsWithLevel(r.Message) || calledByLog()
+	}
+	known, ok := l.sites.Load(r.PC)
+	if !ok {
+		known = calledByLog()
+		l.sites.Store(r.PC, known)
+	}
+	return known.(bool)
+}
+
+// startsWithLevel reports whether line begins as those of the built-in handler do.
+func startsWithLevel(line string) bool {
+	return slices.ContainsFunc([]string{"INFO", "WARN", "ERROR", "DEBUG"}, func(level string) bool { return strings.HasPrefix(line, level) })
+}
+
 func (h loopBreaker) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return loopBreaker{h.Handler.WithAttrs(attrs), h.out}
+	return loopBreaker{h.Handler.WithAttrs(attrs), h.loop}
 }
 
 func (h loopBreaker) WithGroup(name string) slog.Handler {
-	return loopBreaker{h.Handler.WithGroup(name), h.out}
+	return loopBreaker{h.Handler.WithGroup(name), h.loop}
 }
 
 // calledByLog reports whether the writer that slog gives package log is on the stack.

@@ -12,10 +12,11 @@ import (
 // handler keeps the last point at which none was (top), and the calls made since
 // (nested), and replays those on top of the fields.
 type handler struct {
-	next   slog.Handler // with every WithAttrs and WithGroup applied
-	top    slog.Handler
-	taken  []string // top-level keys that WithAttrs has set
-	nested []step
+	next    slog.Handler // with every WithAttrs and WithGroup applied
+	top     slog.Handler
+	taken   []string // top-level keys that WithAttrs has set
+	nested  []step
+	builtin bool // next is one of slog's own handlers
 
 	bound context.Context // for Logger: the context of calls that pass none
 }
@@ -45,7 +46,12 @@ func wrap(next slog.Handler) *handler {
 		return h
 	}
 	next = breakLoop(next)
-	return &handler{next: next, top: next}
+	h := &handler{next: next, top: next}
+	switch next.(type) {
+	case *slog.JSONHandler, *slog.TextHandler, loopBreaker:
+		h.builtin = true
+	}
+	return h
 }
 
 // Logger returns [slog.Default] with ctx's fields, for code that logs without a
@@ -118,7 +124,15 @@ func (h *handler) Handle(ctx context.Context, r slog.Record) error {
 	if s == nil || len(s.fields) == 0 {
 		return h.next.Handle(ctx, r)
 	}
-	fields := h.withoutRecordKeys(s.fields, &r)
+	fields := s.fields
+	if r.NumAttrs() > 0 || len(h.nested) > 0 {
+		fields = h.withoutRecordKeys(fields, &r)
+	}
+	if len(fields) == len(s.fields) {
+		if next := h.formatted(s); next != nil {
+			return next.Handle(ctx, r)
+		}
+	}
 	if len(h.nested) > 0 {
 		return h.replay(fields).Handle(ctx, r)
 	}
@@ -159,7 +173,10 @@ func without(fields []slog.Attr, keys ...string) []slog.Attr {
 
 // replay returns h.next as it would be had it been given fields before any group.
 func (h *handler) replay(fields []slog.Attr) slog.Handler {
-	next := h.top.WithAttrs(slices.Clone(without(fields, h.taken...))) // a handler owns the slice it gets
+	if fields = without(fields, h.taken...); !h.builtin {
+		fields = slices.Clone(fields) // a handler owns the slice it gets, but slog's only read it
+	}
+	next := h.top.WithAttrs(fields)
 	for _, s := range h.nested {
 		if s.attrs == nil {
 			next = next.WithGroup(s.group)
@@ -168,4 +185,26 @@ func (h *handler) replay(fields []slog.Attr) slog.Handler {
 		}
 	}
 	return next
+}
+
+// formatted returns h.next with all of s's fields added, or nil if s has no such
+// handler to offer. slog's handlers format in WithAttrs, so the later lines of a
+// request cost no more than lines without fields. Nothing is known of what
+// WithAttrs costs in other handlers, and they get the fields in each record.
+func (h *handler) formatted(s *scope) slog.Handler {
+	if s.owner.Load() == h {
+		return s.formatted
+	}
+	if !h.builtin || s.claimed.Load() || s.claimed.Swap(true) || slices.ContainsFunc(s.fields, mayChange) {
+		return nil
+	}
+	s.formatted = h.replay(s.fields)
+	s.owner.Store(h)
+	return s.formatted
+}
+
+// mayChange reports whether a can look different on the next line.
+func mayChange(a slog.Attr) bool {
+	kind := a.Value.Kind()
+	return kind == slog.KindAny || kind == slog.KindLogValuer || kind == slog.KindGroup
 }

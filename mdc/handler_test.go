@@ -82,9 +82,11 @@ func TestLines(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			var buf bytes.Buffer
-			l, ctx := tt.derive(slog.New(mdc.NewHandler(plain(&buf)))), mdc.With(t.Context(), "a", 1, "b", 2)
-			for range 10 {
-				l.InfoContext(ctx, "m", tt.args...)
+			for _, next := range []slog.Handler{plain(&buf), opaque{plain(&buf)}} {
+				l, ctx := tt.derive(slog.New(mdc.NewHandler(next))), mdc.With(t.Context(), "a", 1, "b", 2)
+				for range 5 {
+					l.InfoContext(ctx, "m", tt.args...)
+				}
 			}
 			assert.Equal(t, strings.Repeat("msg=m "+tt.want+"\n", 10), buf.String())
 		})
@@ -203,6 +205,52 @@ func TestLoggerOnTheBuiltinHandlerAsDefault(t *testing.T) {
 	assert.Equal(t, "INFO one a=1\n", buf.String())
 }
 
+type sink struct{}
+
+func (sink) Write(p []byte) (int, error) { return len(p), nil }
+
+// wrapBuiltin makes slog's built-in handler, wrapped, the default for the test.
+func wrapBuiltin(t *testing.T, w io.Writer, flags int) {
+	builtin := slog.Default()
+	testkit.CaptureLogs(t)
+	log.SetOutput(w)
+	log.SetFlags(flags)
+	slog.SetDefault(slog.New(mdc.NewHandler(builtin.Handler())))
+}
+
+func TestTheBuiltinHandlerDoesNotReadTheStack(t *testing.T) {
+	for name, flags := range map[string]int{"plain": log.LstdFlags, "with files": log.Lshortfile} {
+		t.Run(name, func(t *testing.T) {
+			wrapBuiltin(t, sink{}, flags)
+			ctx := mdc.With(t.Context(), "a", 1)
+			testkit.Allocs(t, 1, func() { slog.InfoContext(ctx, "m", "x", 1) }) // slog copies the line that comes round
+		})
+	}
+}
+
+func TestTheBuiltinHandlerTellsItsCallersApart(t *testing.T) {
+	for name, flags := range map[string]int{"plain": 0, "with files": log.Lshortfile} {
+		t.Run(name, func(t *testing.T) {
+			var logs testkit.Logs
+			wrapBuiltin(t, &logs, flags)
+			ctx := mdc.With(t.Context(), "a", 1)
+			bare := func(msg string) { // as a bridge from another logger makes it
+				assert.NoError(t, slog.Default().Handler().Handle(t.Context(), slog.Record{Level: slog.LevelWarn, Message: msg}))
+			}
+			bare("ERROR alone")
+			for range testkit.Rounds {
+				testkit.Race(func() { slog.InfoContext(ctx, "slog") }, func() { log.Print("log") }, func() { slog.Error("INFO") }, func() { bare("bridge") })
+			}
+			counts := map[string]int{}
+			for line := range strings.Lines(logs.String()) {
+				counts[strings.TrimSpace(line)]++
+			}
+			const n = testkit.Rounds
+			assert.Equal(t, map[string]int{"WARN ERROR alone": 1, "INFO slog a=1": n, "log": n, "ERROR INFO": n, "WARN bridge": n}, counts)
+		})
+	}
+}
+
 func jsonLogger() (*slog.Logger, context.Context) {
 	return slog.New(mdc.NewHandler(slog.NewJSONHandler(io.Discard, nil))),
 		mdc.With(context.Background(), "request_id", "r", "tenant", "t", "actor", "a", "attempt", 2)
@@ -211,6 +259,7 @@ func jsonLogger() (*slog.Logger, context.Context) {
 func TestLineAllocations(t *testing.T) {
 	l, ctx := jsonLogger()
 	testkit.Allocs(t, 0, func() { l.InfoContext(ctx, "m", "x", 1, "y", 2) })
+	testkit.Allocs(t, 1, func() { mdc.With(context.Background(), "a", "b", "c", 1) })
 	other := l.With("other", 1)
 	testkit.Allocs(t, 0, func() { other.InfoContext(ctx, "m", "x", 1) })
 }
@@ -218,6 +267,15 @@ func TestLineAllocations(t *testing.T) {
 func BenchmarkLine(b *testing.B) {
 	l, ctx := jsonLogger()
 	for b.Loop() {
+		l.InfoContext(ctx, "served")
+	}
+}
+
+func BenchmarkRequestOfTwoLines(b *testing.B) {
+	l, _ := jsonLogger()
+	for b.Loop() {
+		ctx := mdc.With(b.Context(), "request_id", "7QK2MZ4XW6B3NVRT5YHJCD2FGA", "tenant", "acme", "actor", "user-81723", "attempt", 2)
+		l.InfoContext(ctx, "started")
 		l.InfoContext(ctx, "served")
 	}
 }

@@ -52,7 +52,7 @@ func RequestID(ctx context.Context) string {
 
 func withID(ctx context.Context, id string) context.Context {
 	s := extend(ctx, 1)
-	s.set(slog.String(idField, id))
+	s.put(slog.String(idField, id))
 	return s
 }
 

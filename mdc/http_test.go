@@ -89,3 +89,15 @@ func TestNilPanics(t *testing.T) {
 	assert.PanicsWithValue(t, "mdc: Middleware: next is nil", func() { mdc.Middleware(nil) })
 	assert.PanicsWithValue(t, "mdc: NewHandler: next is nil", func() { mdc.NewHandler(nil) })
 }
+
+func TestWithRequestID(t *testing.T) {
+	assert.Empty(t, mdc.RequestID(t.Context()))
+	assert.Empty(t, mdc.RequestID(mdc.With(t.Context(), "request_id", "a\r\nb")))
+	given := mdc.WithRequestID(t.Context(), " r-1\t")
+	assert.Equal(t, "r-1", mdc.RequestID(given))
+	assert.Equal(t, "r-2", mdc.RequestID(mdc.WithRequestID(given, "r-2")))
+	for _, bad := range []string{"", "a b", "é", strings.Repeat("a", 129)} {
+		assert.Equal(t, "r-1", mdc.RequestID(mdc.WithRequestID(given, bad)))
+		assert.Regexp(t, "^[A-Z2-7]{26}$", mdc.RequestID(mdc.WithRequestID(t.Context(), bad)))
+	}
+}

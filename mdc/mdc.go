@@ -11,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 )
 
 type scopeKey struct{}
@@ -20,6 +21,12 @@ type scopeKey struct{}
 type scope struct {
 	context.Context
 	fields []slog.Attr
+
+	// The first handler to log with s may keep a copy of itself here that has the
+	// fields formatted already. See [handler.formatted].
+	claimed   atomic.Bool
+	owner     atomic.Pointer[handler] // set after formatted
+	formatted slog.Handler
 }
 
 func (s *scope) Value(key any) any {
@@ -42,25 +49,59 @@ func fieldsOf(ctx context.Context) []slog.Attr {
 }
 
 func index(fields []slog.Attr, key string) int {
-	return slices.IndexFunc(fields, func(f slog.Attr) bool { return f.Key == key })
+	for i := range fields { // slices.IndexFunc would copy each field
+		if fields[i].Key == key {
+			return i
+		}
+	}
+	return -1
 }
 
 // extend returns a scope below ctx, with its fields and room for n more.
 func extend(ctx context.Context, n int) *scope {
 	old := fieldsOf(ctx)
-	return &scope{Context: ctx, fields: append(make([]slog.Attr, 0, len(old)+n), old...)}
+	s := newScope(len(old) + n)
+	s.Context, s.fields = ctx, append(s.fields, old...)
+	return s
+}
+
+// newScope returns a scope with room for n fields, in one allocation if they are few.
+func newScope(n int) *scope {
+	switch {
+	case n <= 1:
+		s := new(roomy[[1]slog.Attr])
+		s.fields = s.room[:0]
+		return &s.scope
+	case n <= 4:
+		s := new(roomy[[4]slog.Attr])
+		s.fields = s.room[:0]
+		return &s.scope
+	}
+	return &scope{fields: make([]slog.Attr, 0, n)}
+}
+
+type roomy[A any] struct {
+	scope
+	room A
 }
 
 // set adds or replaces a field of a scope that is not shared yet.
-func (s *scope) set(a slog.Attr) bool {
-	eachTopLevel(a, func(a slog.Attr) {
-		if i := index(s.fields, a.Key); i >= 0 {
-			s.fields[i] = a
-		} else {
-			s.fields = append(s.fields, a)
-		}
-	})
-	return true
+func (s *scope) set(a slog.Attr) {
+	switch {
+	case a.Value.Kind() == slog.KindGroup && len(a.Value.Group()) == 0: // slog omits it
+	case a.Key == "":
+		eachTopLevel(a, s.put)
+	default:
+		s.put(a)
+	}
+}
+
+func (s *scope) put(a slog.Attr) {
+	if i := index(s.fields, a.Key); i >= 0 {
+		s.fields[i] = a
+	} else {
+		s.fields = append(s.fields, a)
+	}
 }
 
 // eachTopLevel visits what a puts at the top level of a line: a itself, the
@@ -85,12 +126,27 @@ func eachTopLevel(a slog.Attr, visit func(slog.Attr)) {
 //
 // Values are kept, not copied: pass ones that nobody changes afterwards.
 func With(ctx context.Context, args ...any) context.Context {
-	var r slog.Record
-	if r.Add(args...); r.NumAttrs() == 0 {
+	n := 0
+	for i := 0; i < len(args); i, n = i+1, n+1 {
+		if _, isKey := args[i].(string); isKey {
+			i++
+		}
+	}
+	if n == 0 {
 		return ctx
 	}
-	s := extend(ctx, r.NumAttrs())
-	r.Attrs(s.set)
+	// A slog.Record would read args for us, but takes as long as all the rest.
+	s := extend(ctx, n)
+	for i := 0; i < len(args); i++ {
+		if a, ok := args[i].(slog.Attr); ok {
+			s.set(a)
+		} else if key, ok := args[i].(string); ok && i+1 < len(args) {
+			i++
+			s.set(slog.Any(key, args[i]))
+		} else {
+			s.set(slog.Any("!BADKEY", args[i])) // as slog names a value without a key
+		}
+	}
 	return s
 }
 
@@ -123,7 +179,7 @@ func Copy(dst, src context.Context) context.Context {
 	}
 	s := extend(dst, len(fields))
 	for _, f := range fields {
-		s.set(f)
+		s.put(f)
 	}
 	return s
 }

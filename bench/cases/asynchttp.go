@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,6 +22,25 @@ type asynchttpEntry struct {
 	Amount int64  `json:"amount"`
 }
 
+func asynchttpEntries(n int) []asynchttpEntry {
+	entries := make([]asynchttpEntry, n)
+	for i := range entries {
+		entries[i] = asynchttpEntry{i, fmt.Sprint("payee ", i), int64(i) * 1999}
+	}
+	return entries
+}
+
+func asynchttpGet(srv *httptest.Server) {
+	resp, err := srv.Client().Get(srv.URL)
+	check(err)
+	_, err = io.Copy(io.Discard, resp.Body)
+	check(err)
+	check(resp.Body.Close())
+	if resp.StatusCode != http.StatusOK {
+		panic(resp.Status)
+	}
+}
+
 func asynchttpLoopback(clients int) func(http.Handler) func(*testing.B) {
 	return func(h http.Handler) func(*testing.B) {
 		return func(b *testing.B) {
@@ -30,14 +50,7 @@ func asynchttpLoopback(clients int) func(http.Handler) func(*testing.B) {
 			b.ResetTimer()
 			spread(b, clients, func(_, ops int) {
 				for range ops {
-					resp, err := srv.Client().Get(srv.URL)
-					check(err)
-					_, err = io.Copy(io.Discard, resp.Body)
-					check(err)
-					check(resp.Body.Close())
-					if resp.StatusCode != http.StatusOK {
-						panic(resp.Status)
-					}
+					asynchttpGet(srv)
 				}
 			})
 			b.StopTimer()
@@ -47,10 +60,7 @@ func asynchttpLoopback(clients int) func(http.Handler) func(*testing.B) {
 
 func asynchttpCase(name, variant string, entries int, drive func(http.Handler) func(*testing.B)) Case {
 	type result = []asynchttpEntry
-	value := make(result, entries)
-	for i := range value {
-		value[i] = asynchttpEntry{i, fmt.Sprint("payee ", i), int64(i) * 1999}
-	}
+	value := asynchttpEntries(entries)
 	var cfg asynchttp.Config
 	ours := map[string]http.Handler{
 		"Func": asynchttp.Func(cfg, func(*http.Request) (result, error) { return value, nil }),
@@ -71,7 +81,51 @@ func asynchttpCase(name, variant string, entries int, drive func(http.Handler) f
 	}
 }
 
+// asynchttpStream sends b.N events over loopback, each flushed on its own.
+func asynchttpStream(variant string, entries, clients int) Case {
+	value := asynchttpEntries(entries)
+	drive := func(handler func(events int) http.Handler) func(*testing.B) {
+		return func(b *testing.B) {
+			srv := httptest.NewServer(handler(max(b.N/clients, 1)))
+			defer srv.Close()
+			b.ResetTimer()
+			var wg sync.WaitGroup
+			for range clients {
+				wg.Go(func() { asynchttpGet(srv) })
+			}
+			wg.Wait()
+			b.StopTimer()
+		}
+	}
+	return Case{
+		Name: "asynchttp/Stream" + variant, Varied: variant != "",
+		What: "One server-sent event over loopback, as JSON, flushed, with a limit on a blocked write.",
+		Ours: drive(func(events int) http.Handler {
+			return asynchttp.Stream(asynchttp.Config{}, func(_ *http.Request, send func([]asynchttpEntry) error) error {
+				for range events {
+					check(send(value))
+				}
+				return nil
+			})
+		}),
+		Peers: []Peer{{"by hand", drive(func(events int) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "text/event-stream")
+				conn, encoder := http.NewResponseController(w), json.NewEncoder(w)
+				for range events {
+					check(conn.SetWriteDeadline(time.Now().Add(30 * time.Second)))
+					_, _ = io.WriteString(w, "data: ") // Flush reports a failure
+					check(encoder.Encode(value))
+					_, _ = io.WriteString(w, "\n")
+					check(conn.Flush())
+				}
+			})
+		})}},
+	}
+}
+
 func init() {
+	add(asynchttpStream("", 3, 1), asynchttpStream("/32-clients", 3, 32), asynchttpStream("/1000-entries", 1000, 1))
 	for _, name := range []string{"Func", "Handle", "Suspend"} {
 		c := asynchttpCase(name, "", 3, asynchttpLoopback(1))
 		if name == "Func" { // the one that does the peer's job and no more

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
+	"log"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -30,41 +31,90 @@ func mdcFields(n int) (attrs []slog.Attr, args []any) {
 }
 
 // mdcLine logs lines that have n fields, perRequest of them from each new context.
+// Both sides find what they log with in the context, as code deep in a request must.
 func mdcLine(variant string, n, perRequest, loggers int, parent func(*testing.B) context.Context) Case {
-	attrs, args := mdcFields(n)
-	run := func(wrap func(slog.Handler) slog.Handler, request func(context.Context, *slog.Logger) (context.Context, *slog.Logger, []slog.Attr)) func(*testing.B) {
+	_, args := mdcFields(n)
+	run := func(request func(context.Context) context.Context, logger func(context.Context) *slog.Logger) func(*testing.B) {
 		return func(b *testing.B) {
-			root, logger := parent(b), slog.New(wrap(slog.NewJSONHandler(io.Discard, nil)))
+			root := parent(b)
 			spread(b, loggers, func(_, ops int) {
-				for ops > 0 {
-					ctx, l, own := request(root, logger)
+				for ; ops > 0; ops -= perRequest {
+					ctx := request(root)
 					for range min(ops, perRequest) {
-						l.LogAttrs(ctx, slog.LevelInfo, "served", own...)
+						logger(ctx).InfoContext(ctx, "served")
 					}
-					ops -= perRequest
 				}
 			})
 		}
 	}
-	same := func(h slog.Handler) slog.Handler { return h }
+	plain := slog.New(slog.NewJSONHandler(io.Discard, nil))
+	ours := slog.New(mdc.NewHandler(plain.Handler()))
 	c := Case{
 		Name: "mdc/line" + variant, Varied: variant != "",
 		What: fmt.Sprintf("Log a JSON line in a request that adds %d fields and logs %d lines.", n, perRequest),
-		Ours: run(mdc.NewHandler, func(ctx context.Context, l *slog.Logger) (context.Context, *slog.Logger, []slog.Attr) {
-			return mdc.With(ctx, args...), l, nil
-		}),
-		Peers: []Peer{{"fields by hand", run(same, func(ctx context.Context, l *slog.Logger) (context.Context, *slog.Logger, []slog.Attr) {
-			return ctx, l, attrs
-		})}},
+		Ours: run(func(ctx context.Context) context.Context { return mdc.With(ctx, args...) },
+			func(context.Context) *slog.Logger { return ours }),
+		Peers: []Peer{{"Logger.With in a context", run(
+			func(ctx context.Context) context.Context {
+				return context.WithValue(ctx, mdcKey{}, plain.With(args...))
+			},
+			func(ctx context.Context) *slog.Logger { return ctx.Value(mdcKey{}).(*slog.Logger) })}},
 	}
-	c.Peers = append(c.Peers, Peer{"Logger.With", run(same, func(ctx context.Context, l *slog.Logger) (context.Context, *slog.Logger, []slog.Attr) {
-		return ctx, l.With(args...), nil
-	})})
-	if !c.Varied {
+	if perRequest <= 5 && n == 4 {
 		c.Target = 1
 	}
 	return c
 }
+
+// mdcByHand is the cheapest way to log one line with fields: to pass them.
+func mdcByHand() Case {
+	attrs, _ := mdcFields(4)
+	c := mdcLine("/1-per-request/by-hand", 4, 1, 1, cancellable)
+	c.Target, c.Peers = 0, []Peer{{"fields by hand", func(b *testing.B) {
+		ctx, l := cancellable(b), slog.New(slog.NewJSONHandler(io.Discard, nil))
+		for range b.N {
+			l.LogAttrs(ctx, slog.LevelInfo, "served", attrs...)
+		}
+	}}}
+	return c
+}
+
+// mdcSink is io.Discard, which package log would recognise and skip formatting for.
+type mdcSink struct{}
+
+func (mdcSink) Write(p []byte) (int, error) { return len(p), nil }
+
+// mdcBuiltin logs through slog's built-in handler, as a program that set no other does.
+func mdcBuiltin() Case {
+	_, args := mdcFields(4)
+	run := func(setUp func(*testing.B) (context.Context, *slog.Logger)) func(*testing.B) {
+		return func(b *testing.B) {
+			logger, writer, flags := slog.Default(), log.Writer(), log.Flags()
+			defer func() {
+				slog.SetDefault(logger)
+				log.SetOutput(writer)
+				log.SetFlags(flags)
+			}()
+			slog.SetDefault(mdcBuiltinLogger)
+			log.SetOutput(mdcSink{})
+			log.SetFlags(log.LstdFlags)
+			ctx, l := setUp(b)
+			for range b.N {
+				l.InfoContext(ctx, "served")
+			}
+		}
+	}
+	return Case{
+		Name: "mdc/line/built-in", Varied: true, What: "Log a line with 4 fields through slog's built-in handler, wrapped and made the default.",
+		Ours: run(func(b *testing.B) (context.Context, *slog.Logger) {
+			slog.SetDefault(slog.New(mdc.NewHandler(slog.Default().Handler())))
+			return mdc.With(cancellable(b), args...), slog.Default()
+		}),
+		Peers: []Peer{{"Logger.With", run(func(b *testing.B) (context.Context, *slog.Logger) { return cancellable(b), slog.With(args...) })}},
+	}
+}
+
+var mdcBuiltinLogger = slog.Default()
 
 // serving calls h with one request over and over, and discards the responses.
 func serving(h http.Handler) func(*testing.B) {
@@ -91,6 +141,9 @@ func init() {
 	add(mdcLine("", 4, 5, 1, cancellable),
 		mdcLine("/one-request", 4, many, 1, cancellable),
 		mdcLine("/1-per-request", 4, 1, 1, cancellable),
+		mdcLine("/2-per-request", 4, 2, 1, cancellable),
+		mdcByHand(),
+		mdcBuiltin(),
 		mdcLine("/20-per-request", 4, 20, 1, cancellable),
 		mdcLine("/deep", 4, 5, 1, deep),
 		mdcLine("/8-loggers", 4, 5, 8, cancellable),
