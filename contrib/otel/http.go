@@ -3,6 +3,8 @@ package otelasync
 import (
 	"context"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel"
@@ -22,8 +24,11 @@ import (
 // headers to middleware such as otelhttp, but gives the enclosing span the
 // outcome too: middleware takes a disconnect, which writes nothing, for a 200.
 //
-// The span's status is an error for a timeout or a 5xx response, and then has the
-// text of the inner error, which the client did not see.
+// A timeout, a 5xx response, and a stream or a body that fails halfway are the
+// server's errors. Their durations and spans have error.type: the outcome, or the
+// status of a 5xx [asynchttp.Response], whose outcome counts as "error". The
+// span's status has the text of the inner error, which the client did not see.
+// The duration of an [asynchttp.Stream] is its whole life.
 func Observer(t *Telemetry) asynchttp.Observer {
 	need(t != nil, "Observer", "t")
 	return asynchttp.Observer{Start: t.startRequest, End: t.endRequest, Late: t.lateRequest}
@@ -53,24 +58,44 @@ func (t *Telemetry) endRequest(ctx context.Context, e asynchttp.Event) {
 		return
 	}
 	defer req.span.End()
-	with := req.end(ctx, e.Outcome)
+	result, errorType := judge(e)
+	if errorType != "" {
+		// Late may be reading the operation, and its pending count keeps its labels.
+		failed := *req.operation
+		failed.kvs = append(slices.Clip(failed.kvs), semconv.ErrorTypeKey.String(errorType))
+		req = &request{&failed, req.span, req.outer}
+	}
+	with := req.end(ctx, result)
 	t.requestSuspend.Record(ctx, e.Suspend.Seconds(), with)
 	t.requestWait.Record(ctx, e.Wait.Seconds(), with)
 
-	outcome := outcomeKey.String(e.Outcome.String())
+	outcome := outcomeKey.String(result.String())
 	req.outer.SetAttributes(outcome)
 	req.span.SetAttributes(outcome)
 	if e.Status != 0 {
 		req.span.SetAttributes(semconv.HTTPResponseStatusCode(e.Status))
 	}
-	switch {
-	case e.Err != nil && (e.Status >= 500 || e.Outcome == asynchttp.TimedOut):
-		req.span.SetAttributes(semconv.ErrorTypeKey.String(e.Outcome.String()))
-		req.span.SetStatus(codes.Error, strings.ToValidUTF8(e.Err.Error(), "\uFFFD")) // or OTLP cannot encode the batch
-	case e.Status >= 500: // a Response that chose its status
-		req.span.SetAttributes(semconv.ErrorTypeOther)
-		req.span.SetStatus(codes.Error, "")
+	if errorType != "" {
+		text := ""
+		if e.Err != nil {
+			text = strings.ToValidUTF8(e.Err.Error(), "\uFFFD") // or OTLP cannot encode the batch
+		}
+		req.span.SetAttributes(semconv.ErrorTypeKey.String(errorType))
+		req.span.SetStatus(codes.Error, text)
 	}
+}
+
+// judge returns a request's outcome, and its error.type if the server failed.
+func judge(e asynchttp.Event) (_ asynchttp.Outcome, errorType string) {
+	switch {
+	case e.Outcome == asynchttp.Canceled:
+	case e.Err == nil && e.Status >= 500: // a Response that chose its status
+		return asynchttp.Failed, strconv.Itoa(e.Status)
+	case e.Err != nil && (e.Status >= 500 || e.Outcome == asynchttp.TimedOut),
+		e.Err != nil && e.Status < 400: // an abort, or a stream or a reader that failed after its status
+		return e.Outcome, e.Outcome.String()
+	}
+	return e.Outcome, ""
 }
 
 func (t *Telemetry) lateRequest(ctx context.Context, _ string, _ error) {

@@ -3,8 +3,10 @@ package otelasync_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,10 +19,13 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/asynckit/asynckit/admission"
 	otelasync "github.com/asynckit/asynckit/contrib/otel"
+	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/future"
 	"github.com/asynckit/asynckit/future/asynchttp"
 	"github.com/asynckit/asynckit/internal/testkit"
+	"github.com/asynckit/asynckit/mdc"
 )
 
 const route = "http_request_method=GET,http_route=/accounts/{id}"
@@ -54,7 +59,7 @@ func TestRequestsUnderAServerSpan(t *testing.T) {
 		description       string
 	}{
 		"value":       {work: 2 * time.Second, outcome: "success", wait: 2, status: 200},
-		"own 502":     {value: asynchttp.Response{Status: 502}, outcome: "success", status: 502, errorType: "_OTHER"},
+		"own 502":     {value: asynchttp.Response{Status: 502}, outcome: "error", status: 502, errorType: "502"},
 		"404":         {err: &asynchttp.Problem{Status: 404}, outcome: "error", status: 404},
 		"500":         {err: errors.New("bad \xff byte"), outcome: "error", status: 500, errorType: "error", description: "bad \uFFFD byte"},
 		"refusal":     {err: errRefused, outcome: "refused", status: 503, errorType: "refused", description: "full"},
@@ -90,6 +95,9 @@ func TestRequestsUnderAServerSpan(t *testing.T) {
 				synctest.Wait()
 
 				ended := "{outcome=" + tt.outcome + "," + route + "}"
+				if tt.errorType != nil {
+					ended = strings.Replace(ended, "http_request", fmt.Sprintf("error_type=%v,http_request", tt.errorType), 1)
+				}
 				r.has(series{
 					"http_pending{" + route + "}":               0,
 					"http_duration_seconds_count" + ended:       1,
@@ -117,6 +125,30 @@ func TestRequestsUnderAServerSpan(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStreamThatFailsAfterItsHeadersIsAnError(t *testing.T) {
+	testkit.CaptureLogs(t)
+	r := newRig(t)
+	for _, err := range []error{nil, errBoom} {
+		w := get(routed(asynchttp.Stream(asynchttp.Config{Observer: otelasync.Observer(r.tel)}, func(_ *http.Request, send func(int) error) error {
+			return errors.Join(send(1), err)
+		})), "/accounts/1")
+		assert.Equal(t, http.StatusOK, w.Code)
+	}
+	r.has(series{
+		"http_pending{" + route + "}":                                               0,
+		"http_duration_seconds_count{outcome=success," + route + "}":                1,
+		"http_duration_seconds_count{outcome=error,error_type=error," + route + "}": 1,
+	})
+	assert.Equal(t, codes.Error, r.spans.Ended()[1].Status().Code)
+}
+
+func TestOtelhttpSeesTheRouteThroughOurMiddleware(t *testing.T) {
+	r := newRig(t)
+	h := mdc.Middleware(deadline.Middleware(time.Minute, admission.New(admission.Config{}).Middleware(routed(asynchttp.Func(asynchttp.Config{}, ok)))))
+	get(otelhttp.NewHandler(h, "api", otelhttp.WithTracerProvider(r.tracers), otelhttp.WithMeterProvider(r.meters)), "/accounts/1")
+	assert.Regexp(t, `http_server_request_duration_seconds_count\{[^}]*http_route="/accounts/\{id\}"`, get(r.endpoint, "/").Body.String())
 }
 
 func ok(*http.Request) (int, error) { return 1, nil }
