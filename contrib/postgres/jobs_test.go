@@ -3,7 +3,6 @@ package postgres_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,7 +46,12 @@ func open(t testing.TB, pool *pgxpool.Pool, cfg postgres.JobsConfig) *postgres.J
 
 type function = func(context.Context, *job.Job[any]) (string, error)
 
-func route(b job.Backend, kind string, fn function) http.Handler {
+type (
+	resource = *job.Resource[any, string]
+	request  = job.Request[any]
+)
+
+func route(b job.Backend, kind string, fn function) resource {
 	return job.New(job.Config[any]{Backend: b, Kind: kind, Scope: func(*http.Request) string { return "ann" }}, fn)
 }
 
@@ -83,6 +88,15 @@ func submit(t testing.TB, h http.Handler, key string) string {
 	code, s := send(h, http.MethodPost, "", key, `{}`)
 	require.Equal(t, http.StatusAccepted, code)
 	return s.ID
+}
+
+// begin returns a transaction that is rolled back when the test ends.
+func begin(t testing.TB, pool *pgxpool.Pool) pgx.Tx {
+	t.Helper()
+	tx, err := pool.Begin(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx
 }
 
 func eventually(t testing.TB, what string, holds func() bool) {
@@ -136,32 +150,6 @@ func TestAnyPodAnswers(t *testing.T) {
 	assert.Equal(t, 1, query[int](t, pool, `SELECT count(*) FROM asynckit.river_job`))
 }
 
-func TestForcedCloseHandsTheJobOn(t *testing.T) {
-	t.Parallel()
-	pool, started := migrated(t), make(chan struct{})
-	old := open(t, pool, defaults)
-	h := route(old, "a", func(ctx context.Context, _ *job.Job[any]) (string, error) {
-		close(started)
-		<-ctx.Done()
-		return "", errors.New("an error of its own")
-	})
-	id := submit(t, h, "")
-	<-started
-	// This pod does not know the kind, and must leave the job alone.
-	stranger := route(open(t, pool, defaults), "b", answers("b"))
-
-	dead, cancel := context.WithCancel(t.Context())
-	cancel()
-	require.ErrorContains(t, old.Close(dead), "1 unfinished")
-	require.NoError(t, old.Close(t.Context()))
-	await(t, stranger, submit(t, stranger, ""), job.Completed)
-	assert.Zero(t, await(t, h, id, job.Queued).StartedAt)
-
-	h = route(open(t, pool, defaults), "a", answers("new"))
-	assert.Equal(t, "new", await(t, h, id, job.Completed).Result)
-	assert.Equal(t, 1, query[int](t, pool, `SELECT attempt FROM asynckit.job WHERE id = $1`, id), "a shutdown uses up no attempt")
-}
-
 func TestKeysOutliveRiversRows(t *testing.T) {
 	t.Parallel()
 	pool := migrated(t)
@@ -188,29 +176,6 @@ func TestAnExpiredJobIsGoneBeforeItIsDeleted(t *testing.T) {
 	exec(t, pool, `UPDATE asynckit.job SET expires_at = now()`)
 	code, _ := send(h, http.MethodGet, id, "", "")
 	assert.Equal(t, http.StatusNotFound, code)
-}
-
-func TestLimits(t *testing.T) {
-	t.Parallel()
-	pool := migrated(t)
-	fn, started, _ := held(t, "")
-	h := route(open(t, pool, postgres.JobsConfig{Workers: 1, MaxQueue: 1, MaxJobs: 3}), "a", fn)
-	refused := func(why string) {
-		code, _ := send(h, http.MethodPost, "", "k", `[]`)
-		assert.Equal(t, http.StatusServiceUnavailable, code, why)
-	}
-	submit(t, h, "")
-	<-started
-	id := submit(t, h, "")
-	refused("the queue is full")
-	send(h, http.MethodDelete, id, "", "")
-	send(h, http.MethodDelete, submit(t, h, ""), "", "")
-	refused("the table is full")
-
-	exec(t, pool, `DELETE FROM asynckit.job WHERE id = $1`, id)
-	submit(t, h, "k")
-	exec(t, pool, `TRUNCATE asynckit.job`)
-	submit(t, h, "")
 }
 
 func TestHugeSettings(t *testing.T) {

@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"flag"
 	"log"
 	"log/slog"
 	"os"
@@ -22,6 +23,11 @@ func TestMain(m *testing.M) {
 		return
 	}
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // these tests' jobs fail and panic
+	// Most tests wait more than they work, so more can run than there are cores.
+	// A flag on the command line is parsed later, and wins.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		log.Fatal(err)
+	}
 	goleak.VerifyTestMain(m)
 }
 

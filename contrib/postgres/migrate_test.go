@@ -3,12 +3,14 @@ package postgres_test
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -82,27 +84,70 @@ func TestVersion1StaysReadable(t *testing.T) {
 	assert.Equal(t, "44764568a46429d7d96efed156dc7e0d8222a1c6ce42d1dac5dd3891efd68f0c",
 		fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(strings.Fields(string(version1)), " ")))), "a released migration has changed")
 
-	const done, failed, queued = "job_AAAAAAAAAAAAAAAAAAAAAAAAAA", "job_BBBBBBBBBBBBBBBBBBBBBBBBBB", "job_CCCCCCCCCCCCCCCCCCCCCCCCCC"
+	dump, err := os.ReadFile("testdata/version1.sql")
+	require.NoError(t, err)
 	pool := postgrestest.Pool(t)
-	exec(t, pool, `CREATE SCHEMA asynckit;`+string(version1)+`
-		INSERT INTO asynckit.processed_event VALUES ('c', 'e1');
-		INSERT INTO asynckit.job_count VALUES ('a', 3);
-		INSERT INTO asynckit.job (id, kind, scope, key, fingerprint, params, input, state, result, problem, river_id, retention, expires_at) VALUES
-		('`+done+`', 'a', 'ann', '073d3b5e31693c0ba7799747923592d3fc6fd7c2b33ba07aafe7d1919beb395d',
-			'1d1bd955f37c2b64123482c6b115186e4a4cc294bf0a7e72db7926eec6a4345a', NULL, NULL, 'completed', '"old"', NULL, 98, '1 day', '2999-01-01'),
-		('`+failed+`', 'a', 'ann', NULL, '', NULL, NULL, 'failed', NULL, '{"title":"Gone","status":410}', 99, '1 day', '2999-01-01'),
-		('`+queued+`', 'a', 'ann', NULL, '', '{p,q}', '"in"', 'queued', NULL, NULL, 100, '1 day', NULL)`)
+	exec(t, pool, string(dump))
+	const rows = `SELECT array_agg(to_jsonb(j) - '{fields,attempt,rescues,due_at}'::text[] ORDER BY id)::text FROM asynckit.job j`
+	before := query[string](t, pool, rows)
+	_, err = postgres.OpenJobs(t.Context(), pool, quick)
+	require.ErrorContains(t, err, "call Migrate first")
 	require.NoError(t, postgres.Migrate(t.Context(), pool))
-	exec(t, pool, `INSERT INTO asynckit.river_job (id, kind, queue, max_attempts, args) VALUES (100, 'asynckit_job', 'a', 5, '{"id":"`+queued+`"}')`)
+	assert.Equal(t, before, query[string](t, pool, rows))
+	assert.Equal(t, 1, query[int](t, pool, `SELECT max(oldest_reader) FROM asynckit.schema_version`), "the first release may go on")
 
-	h := route(open(t, pool, defaults), "a", func(_ context.Context, j *job.Job[any]) (string, error) {
-		return fmt.Sprint(j.Params, j.Input), nil
+	b := open(t, pool, quick)
+	params := map[string]string{"account": "7"}
+	h := job.New(job.Config[map[string]any]{
+		Backend: b, Kind: "a", Scope: func(*http.Request) string { return "ann" },
+		Params: func(*http.Request) map[string]string { return params },
+	}, func(_ context.Context, j *job.Job[map[string]any]) (string, error) {
+		return fmt.Sprint(j.Input["do"], " ", j.Params, " ", j.Attempt), nil
 	})
-	_, s := send(h, http.MethodPost, "", "k", `{"n": 1500}`)
-	assert.Equal(t, []string{done, "old"}, []string{s.ID, s.Result})
-	assert.Equal(t, &job.Problem{Title: "Gone", Status: 410}, await(t, h, failed, job.Failed).Problem)
-	assert.Equal(t, "map[p:q]in", await(t, h, queued, job.Completed).Result)
-	applied, err := postgres.Once(t.Context(), pool, "c", "e1", func(pgx.Tx) error { return nil })
+	for key, want := range map[string]status{
+		"completed": {State: job.Completed, Result: "old"},
+		"failed":    {State: job.Failed, Problem: &job.Problem{Title: "Gone", Status: 410, Detail: "gone"}},
+		"cancelled": {State: job.Canceled},
+		"queued":    {State: job.Completed, Result: "queued map[account:7] 1"},
+		"running":   {State: job.Completed, Result: "running map[account:7] 2"},
+	} {
+		body := `{"n":[1.50e3,-0.0,null],"do":"` + key + `","É":{"b":"\ud83d\ude00\n","B":true}}`
+		code, s := send(h, http.MethodPost, "", key, body)
+		require.Equal(t, http.StatusAccepted, code, key)
+		assert.Contains(t, before, s.ID, key)
+		s = await(t, h, s.ID, want.State)
+		assert.Equal(t, want, status{State: s.State, Result: s.Result, Problem: s.Problem}, key)
+
+		req := job.Request[map[string]any]{Scope: "ann", Key: key, Params: params}
+		require.NoError(t, json.Unmarshal([]byte(body), &req.Input))
+		fromGo, err := h.Submit(t.Context(), req)
+		assert.NoError(t, err)
+		assert.Equal(t, s.ID, fromGo.ID)
+		code, _ = send(h, http.MethodPost, "", key, `{}`)
+		assert.Equal(t, http.StatusUnprocessableEntity, code, key)
+	}
+	eventually(t, "the count", func() bool { return b.Stats().Stored == 5 })
+	applied, err := postgres.OnceEach(t.Context(), pool, "c", []string{"e1", "\x00\xff", "e2"}, func(pgx.Tx, []int) error { return nil })
 	assert.NoError(t, err)
-	assert.False(t, applied)
+	assert.Equal(t, 1, applied)
+}
+
+func TestManyPodsMigrateThroughAPooler(t *testing.T) {
+	t.Parallel()
+	pool := poolWith(t, postgrestest.PgBouncer(t, postgrestest.URL(t), "default_pool_size = 1"))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for range 2 { // with everything to do, and with nothing
+		testkit.Race(slices.Repeat([]func(){func() { assert.NoError(t, postgres.Migrate(ctx, pool)) }}, 30)...)
+	}
+}
+
+func TestMigrateWithNothingToDoWaitsForNobody(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	_, err := begin(t, pool).Exec(t.Context(), `SELECT pg_advisory_xact_lock(x'6173796e636b6974'::bigint)`)
+	require.NoError(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	assert.NoError(t, postgres.Migrate(ctx, pool))
 }

@@ -161,3 +161,31 @@ func BenchmarkOnce(b *testing.B) {
 		require.NoError(b, err)
 	}
 }
+
+func TestOnceEach(t *testing.T) {
+	t.Parallel()
+	ctx, pool := t.Context(), migrated(t)
+	fresh := func(fail error, ids ...string) (got []int) {
+		applied, err := postgres.OnceEach(ctx, pool, "c", ids, func(_ pgx.Tx, fresh []int) error { got = fresh; return fail })
+		assert.Equal(t, fail, err)
+		assert.Equal(t, fail == nil && got != nil, applied > 0 && applied == len(got))
+		return got
+	}
+	assert.Equal(t, []int{0, 1}, fresh(assert.AnError, "z", "a"))
+	assert.Equal(t, []int{0, 1, 3}, fresh(nil, "z", "a", "z", "\x00"))
+	assert.Equal(t, []int{1}, fresh(nil, "a", "b", "\x00"))
+	assert.Nil(t, fresh(nil, "b", "a"))
+	assert.Nil(t, fresh(nil))
+	assert.Panics(t, func() { _, _ = postgres.OnceEach(ctx, pool, "c", nil, nil) })
+
+	// Batches that overlap in opposite orders neither deadlock nor repeat an event.
+	var up []string
+	for i := range 2000 {
+		up = append(up, strconv.Itoa(i))
+	}
+	down := slices.Clone(up)
+	slices.Reverse(down)
+	var applied atomic.Int64
+	testkit.Race(func() { applied.Add(int64(len(fresh(nil, up...)))) }, func() { applied.Add(int64(len(fresh(nil, down...)))) })
+	assert.EqualValues(t, len(up), applied.Load())
+}
