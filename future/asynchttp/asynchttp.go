@@ -47,8 +47,9 @@ type PanicError = fault.PanicError
 // needs other settings uses a changed copy.
 type Config struct {
 	// Timeout bounds every wait before the response: for admission, for the
-	// body, for the work and for Executor. For a stream or a body that is a
-	// reader, it then bounds each single wait. Zero means 30 s, and negative none.
+	// body, for the work and for Executor. Zero means 30 s, and negative none.
+	// A response's body may then take any time, but not stall for longer than
+	// Timeout or 30 s, whichever is more. [Stream] has rules of its own.
 	Timeout time.Duration
 	// TimeoutStatus is the status of a timeout, from 400 to 599. Zero means 504.
 	TimeoutStatus int

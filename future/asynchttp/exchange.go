@@ -38,7 +38,7 @@ type exchange[T any] struct {
 	work   *http.Request // as the function gets it
 	body   body
 	guard  *guard.Guard[T]
-	ended  <-chan struct{} // the guard's context
+	ended  <-chan struct{} // of the guard's context, if the guard does not watch that itself
 	scope  *work.Scope     // knows what still runs after the response
 	relay  *relay          // nil unless the result may be a reader
 	stream *stream         // nil unless this is a Stream that was admitted
@@ -153,32 +153,21 @@ func (x *exchange[T]) admit(ctx context.Context) (err error) {
 
 // launch makes the guard and starts the function. timed is ctx with the timeout.
 func (x *exchange[T]) launch(ctx, timed context.Context) {
-	var deliver func(T, error)
-	switch {
-	case x.streams:
-		x.stream = newStream(ctx, x.w, x.r, &x.body, x.Timeout, syncutil.Now()-x.began)
-		ctx = x.stream.ctx
-	case !x.movable:
-		ctx = timed
-	case x.readers:
-		// The guard's context has just ended, and its cleanups are next.
-		deliver = func(v T, err error) {
-			if x.relay != nil && (err != nil || readerOf(v) == nil) {
-				x.relay.pass()
-			}
+	if x.movable {
+		ctx = x.suspendedGuard(ctx)
+	} else {
+		if x.streams {
+			x.stream = newStream(ctx, x.w, x.r, &x.body, x.Timeout, syncutil.Now()-x.began)
+			timed = x.stream.ctx
+		}
+		ctx, x.ended, x.guard = timed, timed.Done(), guard.New[T](unwatched{timed}, nil)
+		if x.readers {
+			x.relay = newRelay(ctx)
 		}
 	}
-	x.guard, x.ended = guard.New(unwatched{ctx}, deliver), ctx.Done()
-	if x.movable {
-		ctx = x.guard.Context()
-	}
 	if x.readers {
-		x.guard.OnLate(func(v T, _ error) { closeReader(x.ctx, readerOf(v)) })
-		x.relay = newRelay(ctx)
 		ctx = x.relay.child
-	}
-	if x.movable && x.Timeout > 0 {
-		x.guard.SetTimeout(x.Timeout - (syncutil.Now() - x.began))
+		x.guard.OnLate(func(v T, _ error) { closeReader(x.ctx, readerOf(v)) })
 	}
 
 	x.noteUpload()
@@ -196,6 +185,30 @@ func (x *exchange[T]) launch(ctx, timed context.Context) {
 	go x.call()
 }
 
+// suspendedGuard makes the guard of a Suspend, and returns that guard's context.
+func (x *exchange[T]) suspendedGuard(ctx context.Context) context.Context {
+	if !x.readers {
+		x.guard = guard.New[T](ctx, nil)
+	} else {
+		// Deliver runs just after the guard's context has ended, and before its
+		// cleanups. If ctx ends now, it may run before the relay exists.
+		var made atomic.Pointer[relay]
+		x.guard = guard.New(ctx, func(v T, err error) {
+			if r := made.Load(); r != nil && (err != nil || readerOf(v) == nil) {
+				r.pass()
+			}
+		})
+		x.relay = newRelay(x.guard.Context())
+		if made.Store(x.relay); ctx.Err() != nil {
+			x.relay.pass()
+		}
+	}
+	if x.Timeout > 0 {
+		x.guard.SetTimeout(x.Timeout - (syncutil.Now() - x.began))
+	}
+	return x.guard.Context()
+}
+
 // await waits for the winner. A reader keeps the work's context until ctx ends.
 func (x *exchange[T]) await(ctx context.Context) (T, error) {
 	var draining <-chan struct{}
@@ -206,7 +219,7 @@ func (x *exchange[T]) await(ctx context.Context) (T, error) {
 	select {
 	case <-x.guard.Done():
 	case <-x.ended:
-		if x.relay != nil && !x.movable {
+		if x.relay != nil {
 			x.relay.pass()
 		}
 		go x.guard.Cancel() // its cleanups are the work's code, and may call Goexit

@@ -104,9 +104,11 @@ func (x *exchange[T]) send(p *Problem, unwinding bool) {
 	case p != nil:
 		problem.Write(x.w, p)
 	default:
-		x.answer.write(x.w)
+		x.answer.writeHeader(x.w)
 		if reads {
 			x.sendReader()
+		} else if len(x.answer.body) > 0 {
+			x.sendBytes(x.answer.body)
 		}
 	}
 	if unwinding {

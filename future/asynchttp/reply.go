@@ -117,8 +117,7 @@ func mediaType(h http.Header) string {
 	return ""
 }
 
-// write writes the headers, and the body unless it is a reader.
-func (re *reply) write(w http.ResponseWriter) {
+func (re *reply) writeHeader(w http.ResponseWriter) {
 	h := w.Header()
 	own := &[2]string{re.contentType} // one allocation for both headers
 	if re.reader && len(h["Content-Type"]) == 0 {
@@ -133,9 +132,6 @@ func (re *reply) write(w http.ResponseWriter) {
 		h["Content-Length"] = own[1:]
 	}
 	w.WriteHeader(re.status)
-	if len(re.body) > 0 {
-		_, _ = w.Write(re.body) // fails only if the client has gone
-	}
 }
 
 func mergeHeader(dst, src http.Header) {

@@ -160,6 +160,20 @@ func TestTheWorksContextTimesOutLikeAnyOther(t *testing.T) {
 	})
 }
 
+func TestAnOuterDeadlineReachesTheWorkAsADeadline(t *testing.T) {
+	eachStyle(t, func(t *testing.T, serve style) {
+		ctx, cancel := context.WithTimeout(t.Context(), s)
+		defer cancel()
+		got := make(chan error, 1)
+		get(ctx, serve(asynchttp.Config{}, func(r *http.Request) (any, error) {
+			<-r.Context().Done()
+			got <- r.Context().Err()
+			return 1, nil
+		}))
+		assert.Equal(t, context.DeadlineExceeded, <-got)
+	})
+}
+
 func TestAReaderThatIsNotSentIsClosed(t *testing.T) {
 	for name, tt := range map[string]struct {
 		method string
@@ -206,16 +220,36 @@ type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
-func TestAClientThatStopsReadingAReaderIsDropped(t *testing.T) {
-	eachSite(t, func(t *testing.T, s *site) {
-		s.start(s.handler(asynchttp.Config{Timeout: time.Second}, returns(endless{}, nil)))
-		resp, err := s.Client().Get(s.URL)
-		require.NoError(t, err)
-		defer resp.Body.Close()
-		if e := <-s.ends; e.Status == http.StatusOK { // unless the machine was too slow even to start
-			assert.Equal(t, asynchttp.Canceled, e.Outcome)
+func TestAClientThatStopsReadingIsDropped(t *testing.T) {
+	for _, body := range []any{endless{}, strings.Repeat("x", 1<<20)} {
+		for timeout, want := range map[time.Duration]time.Duration{s: 30 * s, time.Minute: time.Minute} {
+			synctest.Test(t, func(t *testing.T) {
+				cfg := asynchttp.Config{Timeout: timeout}
+				seen := watch(&cfg)
+				resp, stop := underServe(t, asynchttp.Func(cfg, returns(body, nil)))
+				defer resp.Body.Close()
+				assert.Equal(t, want, (<-seen.ends).Total)
+				stop()
+			})
 		}
-	})
+	}
+}
+
+func TestASlowClientGetsAllOfALongBody(t *testing.T) {
+	for _, body := range []any{io.LimitReader(endless{}, 1<<20), make([]byte, 1<<20)} {
+		synctest.Test(t, func(t *testing.T) {
+			resp, stop := underServe(t, asynchttp.Func(asynchttp.Config{Timeout: s}, returns(typed("image/png", body), nil)))
+			defer resp.Body.Close()
+			for range 8 {
+				time.Sleep(10 * s)
+				_, err := io.CopyN(io.Discard, resp.Body, 1<<17)
+				require.NoError(t, err)
+			}
+			_, err := io.ReadAll(resp.Body)
+			require.NoError(t, err)
+			stop()
+		})
+	}
 }
 
 func TestErrAbortHandlerAborts(t *testing.T) {

@@ -62,8 +62,8 @@ func TestIntakeEndsAStreamQuietly(t *testing.T) {
 			time.Sleep(3 * s) // it still uses the database
 			return r.Context().Err()
 		}))
+		defer resp.Body.Close()
 		go func() {
-			defer resp.Body.Close()
 			text, err := io.ReadAll(resp.Body)
 			assert.NoError(t, err)
 			assert.Equal(t, "data: 1\n\n", string(text))

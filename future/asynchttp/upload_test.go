@@ -82,7 +82,7 @@ func TestTheResponseWaitsForAReadThatMayChangeIt(t *testing.T) {
 		r := httptest.NewRequestWithContext(ctx, http.MethodPost, "/", slowBody{http.NoBody, w, time.Minute})
 		serve(asynchttp.Config{Timeout: s}, echo).ServeHTTP(w, r)
 		assert.Equal(t, http.StatusGatewayTimeout, w.Code)
-		assert.Equal(t, "returned", w.Result().Header.Get("Read")) //nolint:bodyclose // a recorder's
+		assert.Equal(t, "returned", w.Result().Header.Get("Read"))
 	})
 }
 

@@ -7,10 +7,21 @@ import (
 	"io"
 	"net/http"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/asynckit/asynckit/fault"
+)
+
+const (
+	// minStall keeps a short Timeout, which is chosen for the work, from cutting
+	// off a download over a poor network.
+	minStall = 30 * time.Second
+	// smallBody fits in the buffers of any connection, so writing it cannot stall.
+	smallBody = 4 << 10
+	// bodyPiece is how much of a larger body a client must take within the limit.
+	bodyPiece = 256 << 10
 )
 
 var errClientGone = fault.Canceled("asynchttp: the client has left, or has stopped reading")
@@ -57,19 +68,45 @@ func (x *exchange[T]) sendReader() {
 	})
 }
 
-// copyReader gives Timeout to each read and each write, so a body may take any
-// time as long as it moves.
+// stallLimit returns how long one read or write of a body may block, or zero for
+// no limit. A body may take any time as long as it moves.
+func (c *Config) stallLimit() time.Duration {
+	if c.Timeout < 0 {
+		return 0
+	}
+	return max(c.Timeout, minStall)
+}
+
+// sink returns the writer for a body that may be long.
+func (x *exchange[T]) sink() sink {
+	if srv := serverOf(x.r); x.Timeout < 0 || srv != nil && srv.WriteTimeout > 0 { // the server's limit stands
+		return sink{w: x.w}
+	}
+	return sink{x.w, connection(x.w), x.stallLimit()}
+}
+
+// sendBytes writes a body that is in memory. Its errors mean that the client has gone.
+func (x *exchange[T]) sendBytes(body []byte) {
+	if len(body) <= smallBody {
+		_, _ = x.w.Write(body)
+		return
+	}
+	out := x.sink()
+	for piece := range slices.Chunk(body, bodyPiece) {
+		out.limit() // the last one also covers the server's flush, and the server clears it
+		if _, err := x.w.Write(piece); err != nil {
+			return
+		}
+	}
+}
+
 func (x *exchange[T]) copyReader(ctx context.Context) (sent int64, err error) {
 	defer context.AfterFunc(ctx, x.closeReader)() // which unblocks a read that ignores ctx
-	var src io.Reader = x.reader
-	out := sink{w: x.w}
-	if x.Timeout > 0 {
-		stalled := time.AfterFunc(x.Timeout, func() { x.relay.cancel(errTimeout) })
+	src, out := x.reader, x.sink()
+	if limit := x.stallLimit(); limit > 0 {
+		stalled := time.AfterFunc(limit, func() { x.relay.cancel(errTimeout) })
 		defer stalled.Stop()
-		src = timedReader{src, stalled, x.Timeout}
-		if srv := serverOf(x.r); srv == nil || srv.WriteTimeout <= 0 { // or else the server's limit stands
-			out.conn, out.timeout = connection(x.w), x.Timeout
-		}
+		src = timedReader{src, stalled, limit}
 	}
 	buf := buffers.Get().(*[32 << 10]byte)
 	defer buffers.Put(buf)
@@ -85,7 +122,7 @@ func (x *exchange[T]) copyReader(ctx context.Context) (sent int64, err error) {
 			}
 			sent += int64(n)
 		}
-		if readErr == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, as for io.Copy
+		if readErr == io.EOF { // a wrapped EOF is a failure, as for io.Copy
 			return sent, nil
 		} else if readErr != nil {
 			return sent, readErr
@@ -113,9 +150,14 @@ type sink struct {
 	timeout time.Duration
 }
 
+// limit starts the time of a write, and reports whether it could.
+func (s *sink) limit() bool {
+	return s.conn != nil && s.conn.SetWriteDeadline(time.Now().Add(s.timeout)) == nil
+}
+
 // write writes and flushes p. Its error matches errClientGone, unless the fault is ours.
 func (s *sink) write(ctx context.Context, p []byte) error {
-	if s.conn != nil && s.conn.SetWriteDeadline(time.Now().Add(s.timeout)) == nil {
+	if s.limit() {
 		// HTTP/2 resets the stream at the deadline, even if no write is in progress.
 		defer s.conn.SetWriteDeadline(time.Time{}) //nolint:errcheck // it worked a moment ago
 	}
