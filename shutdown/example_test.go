@@ -54,3 +54,27 @@ func ExampleCoordinator_Shutdown() {
 	fmt.Println(c.Shutdown(context.Background()))
 	// Output: shutdown: "telemetry" in Flush: did not finish in time
 }
+
+func ExampleDraining() {
+	news := make(chan string)
+	http.HandleFunc("GET /news", func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case item := <-news:
+			fmt.Fprintln(w, item)
+		case <-shutdown.Draining(r.Context()):
+			w.WriteHeader(http.StatusNoContent) // the client polls again, at another instance
+		case <-r.Context().Done():
+		}
+	})
+}
+
+func ExampleHold() {
+	audit := func(context.Context) { /* writes to the database */ }
+	http.HandleFunc("POST /logins", func(_ http.ResponseWriter, r *http.Request) {
+		ctx, release := context.WithoutCancel(r.Context()), shutdown.Hold(r.Context())
+		go func() {
+			defer release()
+			audit(ctx)
+		}()
+	})
+}

@@ -79,3 +79,53 @@ func ExampleSuspend() {
 	// unsubscribed
 	// 200 "no news"
 }
+
+func ExampleStream() {
+	h := asynchttp.Stream(asynchttp.Config{}, func(r *http.Request, send func(asynchttp.Message) error) error {
+		for _, id := range []string{"7", "8"} {
+			account, err := loadAccount(r.Context(), id)
+			if err != nil {
+				return err
+			}
+			if err := send(asynchttp.Message{ID: id, Name: "account", Data: account}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+
+	show(h, "GET", "/accounts")
+	// Output:
+	// 200 id: 7
+	// event: account
+	// data: {"id":"7","balance":1200}
+	//
+	// event: problem
+	// data: {"title":"Not Found","status":404,"code":"no_account"}
+}
+
+func ExampleResponse_csv() {
+	h := asynchttp.Func(asynchttp.Config{}, func(*http.Request) (asynchttp.Response, error) {
+		header := http.Header{"Content-Type": {"text/csv"}}
+		return asynchttp.Response{Header: header, Body: "id,balance\n7,1200\n"}, nil
+	})
+
+	show(h, "GET", "/accounts.csv")
+	// Output:
+	// 200 id,balance
+	// 7,1200
+}
+
+func ExampleWriteError() {
+	h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		account, err := loadAccount(r.Context(), "8")
+		if err != nil {
+			asynchttp.WriteError(w, r, err)
+			return
+		}
+		fmt.Fprintln(w, account.Balance)
+	})
+
+	show(h, "GET", "/balance")
+	// Output: 404 {"title":"Not Found","status":404,"code":"no_account"}
+}

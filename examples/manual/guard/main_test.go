@@ -1,0 +1,9 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// unsubscribed
+	// guard: timed out
+	// too late: 9.99
+}
