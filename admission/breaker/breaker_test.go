@@ -98,6 +98,17 @@ func TestDefaults(t *testing.T) {
 		_ = call(b, 1, errDown)
 		assert.Equal(t, breaker.Open, b.State())
 	})
+	bubble(t, "each opening has its own RetryAfter", func(t *testing.T) {
+		b := breaker.New(breaker.Config{Window: 1})
+		for range 2 {
+			_ = call(b, 1, errDown)
+			for _, want := range []time.Duration{10 * time.Second, 5 * time.Second} {
+				refused, _ := errors.AsType[*breaker.RefusedError](call(b, 1, nil))
+				assert.Equal(t, want, refused.RetryAfter())
+				time.Sleep(5 * time.Second)
+			}
+		}
+	})
 	bubble(t, "hung probes give up their slots, and still count", func(t *testing.T) {
 		b := breaker.New(breaker.Config{})
 		_ = call(b, 20, errDown)

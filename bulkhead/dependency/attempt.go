@@ -14,7 +14,7 @@ import (
 type operation[T any] interface {
 	// attempt makes one attempt through [Dependency.protect], and sees to it that
 	// the permit is released. The end of ctx stops an attempt that has not returned.
-	attempt(ctx context.Context, permit *bulkhead.Permit) (T, *failure)
+	attempt(ctx context.Context, permit *bulkhead.Permit, waited bool) (T, *failure)
 	// discard frees a result that the caller will not get.
 	discard(T)
 }
@@ -32,7 +32,7 @@ func repeat[T any, O operation[T]](ctx context.Context, d *Dependency, op O, hed
 			v, hedged, f = withHedge(ctx, d, op, permit)
 			hedge = !hedged
 		default:
-			v, f = op.attempt(ctx, permit)
+			v, f = op.attempt(ctx, permit, permit.Waited())
 		}
 		switch {
 		case f == nil:
@@ -59,9 +59,9 @@ var errNoVerdict error = &fault.RefusedError{}
 
 // acquire takes the permit for an attempt.
 func (d *Dependency) acquire(ctx context.Context) (*bulkhead.Permit, *failure) {
-	// Calls that hang may hold every permit, and an open breaker must refuse without
-	// a wait. Only Do gives the refusal. If it admits a probe after all, go on.
-	if d.breaker.State() == breaker.Open {
+	// Calls that hang may hold every permit, and the breaker must refuse without a
+	// wait. Only Do gives the refusal. If it would admit a probe, go on.
+	if d.breaker.State() != breaker.Closed {
 		_, err := breaker.Do(ctx, d.breaker, func(context.Context) (none struct{}, _ error) { return none, errNoVerdict })
 		if err != errNoVerdict { //nolint:errorlint // Do returns it as it is
 			return nil, notStarted(err)
@@ -75,7 +75,7 @@ func (d *Dependency) acquire(ctx context.Context) (*bulkhead.Permit, *failure) {
 }
 
 // protect calls run if the breaker allows it, and has the breaker count the outcome.
-// Waited says whether the attempt had to wait for its permit.
+// Waited says whether the call had to queue before this attempt.
 func (d *Dependency) protect(ctx context.Context, waited bool, run func() (f *failure, timedOut bool)) (f *failure) {
 	ran := false
 	_, err := breaker.Do(ctx, d.breaker, func(ctx context.Context) (none struct{}, _ error) {

@@ -40,7 +40,7 @@ func Command[T any](ctx context.Context, d *Dependency, fn func(context.Context)
 	op := newFunction("Command", d, fn)
 	permit, f := d.acquire(ctx)
 	if f == nil {
-		v, f = op.attempt(ctx, permit)
+		v, f = op.attempt(ctx, permit, permit.Waited())
 	}
 	if f != nil {
 		return v, f.err
@@ -61,7 +61,7 @@ func newFunction[T any](caller string, d *Dependency, fn func(context.Context) (
 	return function[T]{d, fn}
 }
 
-func (op function[T]) attempt(ctx context.Context, permit *bulkhead.Permit) (v T, f *failure) {
+func (op function[T]) attempt(ctx context.Context, permit *bulkhead.Permit, waited bool) (v T, f *failure) {
 	defer permit.Release()
 	d := op.d
 	var end time.Time
@@ -71,7 +71,7 @@ func (op function[T]) attempt(ctx context.Context, permit *bulkhead.Permit) (v T
 		ctx, cancel = context.WithDeadlineCause(ctx, end, d.errTimeout)
 		defer cancel()
 	}
-	f = d.protect(ctx, permit.Waited(), func() (*failure, bool) {
+	f = d.protect(ctx, waited, func() (*failure, bool) {
 		var err error
 		v, err = op.fn(ctx)
 		if err == nil {

@@ -280,6 +280,13 @@ func TestRefusals(t *testing.T) {
 			assert.Equal(t, ran, s.calls())
 		})
 	}
+	bubble(t, "at once while probes hold every permit", func(t *testing.T) {
+		d := dependency.New(config{Limit: 1, Breaker: breaker.Config{Window: 1, Probes: 1, OpenFor: -1}})
+		_, _ = dependency.Command(t.Context(), d, replying(reply{0, errDown}).call)
+		occupy(t, d, 5*time.Second)
+		_, err := dependency.Query(t.Context(), d, one)
+		assert.ErrorIs(t, err, breaker.ErrOpen)
+	})
 	bubble(t, "by a breaker that opened during the wait", func(t *testing.T) {
 		d := dependency.New(config{Limit: 1})
 		occupy(t, d, 500*ms)

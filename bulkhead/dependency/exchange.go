@@ -78,9 +78,14 @@ func (x *exchange) send(next http.RoundTripper, r *http.Request, body io.ReadClo
 	resp, err := next.RoundTrip(out)
 	x.set(&x.waiting, false)
 
-	timedOut = x.d.timedOut(x.ctx)
+	if x.d.timedOut(x.ctx) {
+		if err == nil && resp.Body != nil {
+			_ = resp.Body.Close() // the timeout is the error to report
+		}
+		return true, x.timeout(err)
+	}
 	if err != nil {
-		return timedOut, x.explain(err)
+		return false, err
 	}
 	x.response = resp
 	if hasEnded(r.Method, resp) {
@@ -88,7 +93,7 @@ func (x *exchange) send(next http.RoundTripper, r *http.Request, body io.ReadClo
 			_ = resp.Body.Close() // nothing is left to fail
 		}
 		resp.Body = http.NoBody
-		return timedOut, nil
+		return false, nil
 	}
 
 	x.body, x.stream, resp.Body = resp.Body, isStream(resp), x
@@ -102,7 +107,7 @@ func (x *exchange) send(next http.RoundTripper, r *http.Request, body io.ReadClo
 			x.unwatch = context.AfterFunc(x.parent, x.end)
 		}
 	}
-	return timedOut, nil
+	return false, nil
 }
 
 // set changes x.waiting or x.uploading. That is progress, so a silence starts anew.
@@ -145,12 +150,13 @@ func (x *exchange) stopWith(ctx context.Context) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { x.cancel(context.Cause(ctx)) })
 }
 
-// explain returns err as a timeout if that was its cause. HTTP/2 reports only a cancellation.
-func (x *exchange) explain(err error) error {
-	if !x.d.timedOut(x.ctx) {
-		return err
-	}
-	if errors.Is(err, context.Canceled) {
+// timeout returns the error of an exchange that timed out and then got err.
+//
+// That may be nil or io.EOF. A server that sees us hang up often ends its response
+// in good order, and the transport can still receive that. It must not pass for a
+// whole response.
+func (x *exchange) timeout(err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return x.d.afterTimeout(err)
@@ -184,8 +190,8 @@ func (x *exchange) Read(p []byte) (int, error) {
 		x.set(&x.waiting, false)
 		return n, nil
 	}
-	if err != io.EOF {
-		err = x.explain(err)
+	if x.d.timedOut(x.ctx) {
+		err = x.timeout(err)
 	}
 	x.end()
 	return n, err

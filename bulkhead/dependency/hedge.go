@@ -19,9 +19,9 @@ import (
 func withHedge[T any](ctx context.Context, d *Dependency, op operation[T], permit *bulkhead.Permit) (v T, hedged bool, f *failure) {
 	start := syncutil.Now()
 	if delay := cmp.Or(d.cfg.HedgeAfter, d.latency.percentile()); delay == 0 {
-		v, f = op.attempt(ctx, permit)
+		v, f = op.attempt(ctx, permit, permit.Waited())
 	} else {
-		v, hedged, f = (&race[T]{d: d, op: op, permit: permit}).run(ctx, delay)
+		v, hedged, f = (&race[T]{d: d, op: op, waited: permit.Waited(), permit: permit}).run(ctx, delay)
 	}
 	// When the hedge wins, the first attempt has taken at least this long. The hedge's
 	// own time would leave out every slow call, and the percentile would keep falling.
@@ -37,8 +37,9 @@ func withHedge[T any](ctx context.Context, d *Dependency, op operation[T], permi
 // ends the race. Failures are kept here. That leaves the decision to try again to
 // the retry layer above, and lets a failed response be closed if it is not needed.
 type race[T any] struct {
-	d  *Dependency
-	op operation[T]
+	d      *Dependency
+	op     operation[T]
+	waited bool // for the first permit, which took time from the hedge too
 
 	mu      sync.Mutex
 	permit  *bulkhead.Permit // for the first attempt, until that takes it
@@ -85,7 +86,7 @@ func (r *race[T]) attempt(ctx context.Context) (reply[T], error) {
 	if permit == nil {
 		return reply[T]{}, errNoVerdict
 	}
-	v, f := r.op.attempt(ctx, permit)
+	v, f := r.op.attempt(ctx, permit, r.waited)
 	if f == nil || f.answer || retry.IsPermanent(f.err) {
 		return reply[T]{v, f}, nil
 	}

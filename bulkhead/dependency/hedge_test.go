@@ -108,6 +108,20 @@ func TestAHedgeIsTimedFromThePermit(t *testing.T) {
 	})
 }
 
+func TestAHedgeAfterAWaitIsNotChargedTheCallersDeadline(t *testing.T) {
+	bubble(t, "like the first attempt", func(t *testing.T) {
+		cfg := hedging()
+		cfg.Limit = 2
+		d, s := dependency.New(cfg), replying(reply{time.Hour, nil})
+		occupy(t, d, 900*ms)
+		occupy(t, d, 900*ms)
+		_, _ = dependency.Query(timeout(t, 3*time.Second), d, s.call)
+		synctest.Wait()
+		assert.Equal(t, 2, s.calls())
+		assert.Equal(t, [2]int{2, 0}, counted(d))
+	})
+}
+
 func TestALoserKeepsItsPermitUntilItReturns(t *testing.T) {
 	bubble(t, "and Close waits for it", func(t *testing.T) {
 		d, start := dependency.New(hedging()), time.Now()

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead/dependency"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/mdc"
@@ -319,6 +320,35 @@ func TestTheDefaultTransportKeepsItsConnections(t *testing.T) {
 	remotes.Range(func(_, _ any) bool { conns++; return true })
 	assert.Less(t, conns, 2*callers)
 	assert.NoError(t, d.Close(t.Context()))
+}
+
+func TestAServiceThatRestarts(t *testing.T) {
+	var down atomic.Bool
+	cfg := config{Breaker: breaker.Config{OpenFor: time.Hour}}
+	overLoopback(t, cfg, func(_ int, w http.ResponseWriter, _ *http.Request) {
+		if down.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		_, _ = io.WriteString(w, "up")
+	}, func(t *testing.T, m *remote) {
+		up := func() {
+			_, body := fetch(t, m.client, request(t.Context(), http.MethodGet, m.server.URL, nil))
+			assert.Equal(t, "up", body)
+		}
+		up()
+		m.server.CloseClientConnections()
+		up()
+
+		down.Store(true)
+		var err error
+		for range 30 {
+			_, err = m.client.Get(m.server.URL) //nolint:bodyclose // it fails
+		}
+		assert.ErrorIs(t, err, breaker.ErrOpen)
+		down.Store(false)
+		m.Breaker().Reset()
+		up()
+	})
 }
 
 func TestAnUpgradedConnectionIsWritable(t *testing.T) {

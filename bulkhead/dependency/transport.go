@@ -86,13 +86,13 @@ type request struct {
 	bodyTaken atomic.Bool // someone has the template's own body, and will close it
 }
 
-func (op *request) attempt(ctx context.Context, permit *bulkhead.Permit) (x *exchange, f *failure) {
+func (op *request) attempt(ctx context.Context, permit *bulkhead.Permit, waited bool) (x *exchange, f *failure) {
 	defer func() {
 		if x == nil { // otherwise the exchange has the permit
 			permit.Release()
 		}
 	}()
-	f = op.d.protect(ctx, permit.Waited(), func() (f *failure, timedOut bool) {
+	f = op.d.protect(ctx, waited, func() (f *failure, timedOut bool) {
 		body, err := op.body()
 		if err != nil {
 			return notStarted(fmt.Errorf("dependency: GetBody: %w", err)), false

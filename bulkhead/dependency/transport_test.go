@@ -238,6 +238,16 @@ func TestDuringABackoff(t *testing.T) {
 		_, err := through(d, s).Do(get(ctx)) //nolint:bodyclose // it fails
 		assert.ErrorIs(t, err, context.Canceled)
 	})
+	bubble(t, "a stalled body holds no permit", func(t *testing.T) {
+		d := dependency.New(config{Retry: retry.Policy{Attempts: 2}})
+		s := &stub{respond: func(n int, r *http.Request) (*http.Response, error) {
+			return response(http.StatusBadGateway, trickle(r.Context(), 2-n, time.Hour)), nil
+		}}
+		time.AfterFunc(ms, func() { assert.Zero(t, d.Stats().Bulkhead.InUse) })
+		start := time.Now()
+		fetch(t, through(d, s), get(t.Context()))
+		assert.Equal(t, 100*ms, time.Since(start))
+	})
 	for size, whole := range map[int]bool{32 << 10: true, 1 << 20: false} {
 		bubble(t, fmt.Sprint("the breaker opens, after a body of ", size), func(t *testing.T) {
 			page := strings.NewReader(strings.Repeat("x", size))
@@ -341,11 +351,62 @@ func TestSilence(t *testing.T) {
 				}
 			}
 			assert.Equal(t, c.timesOut, os.IsTimeout(err), err)
-			assert.Equal(t, c.timesOut, err != io.EOF, err)
+			assert.Equal(t, c.timesOut, !errors.Is(err, io.EOF), err)
 			assert.Zero(t, d.Stats().Bulkhead.InUse)
 			assert.Equal(t, c.sink == long || c.headers == long, d.Stats().Breaker.Failures == 1, "judged at the headers")
 		})
 	}
+}
+
+func TestAResponseThatEndsBecauseWeHungUpIsATimeout(t *testing.T) {
+	for _, part := range []string{"headers", "body"} {
+		bubble(t, part, func(t *testing.T) {
+			s := &stub{respond: func(_ int, r *http.Request) (*http.Response, error) {
+				if part == "headers" {
+					<-r.Context().Done()
+				}
+				return response(http.StatusOK, reader(func([]byte) (int, error) {
+					<-r.Context().Done()
+					return 0, io.EOF
+				})), nil
+			}}
+			resp, err := through(dependency.New(config{}), s).Do(get(t.Context()))
+			if part == "body" {
+				require.NoError(t, err)
+				_, err = io.ReadAll(resp.Body)
+				_ = resp.Body.Close()
+			}
+			assert.True(t, os.IsTimeout(err), err)
+			assert.Equal(t, s.open.Load(), s.closed.Load())
+		})
+	}
+}
+
+func TestAnUploadCutOffByTheServiceCounts(t *testing.T) {
+	d := dependency.New(config{})
+	body, _ := io.Pipe()
+	_, err := through(d, roundTripper(func(r *http.Request) (*http.Response, error) { //nolint:bodyclose // it fails
+		_ = r.Body.Close()
+		_, _ = r.Body.Read(make([]byte, 1))
+		return nil, errDown
+	})).Do(request(t.Context(), http.MethodPut, stubURL, body))
+	assert.ErrorIs(t, err, errDown)
+	assert.Equal(t, [2]int{1, 1}, counted(d))
+}
+
+func TestALoserDoesNotShareTheCallersRequest(t *testing.T) {
+	bubble(t, "which the caller may use again", func(t *testing.T) {
+		s := &stub{respond: func(n int, r *http.Request) (*http.Response, error) {
+			if n == 1 {
+				time.Sleep(5 * time.Second)
+			}
+			assert.Empty(t, r.Header)
+			return response(http.StatusOK, http.NoBody), nil
+		}}
+		r := get(t.Context())
+		fetch(t, through(dependency.New(hedging()), s), r)
+		r.Header.Set("Page", "2")
+	})
 }
 
 func TestAResponseHoldsItsPermit(t *testing.T) {
