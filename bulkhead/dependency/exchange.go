@@ -212,10 +212,11 @@ func (x *exchange) drain() {
 	timer := time.AfterFunc(drainTime, x.end)
 	defer timer.Stop()
 	head, err := io.ReadAll(io.LimitReader(x.body, drainLimit+1))
+	whole := err == nil && len(head) <= drainLimit && x.ctx.Err() == nil
 	_ = x.Close() // nobody wants the rest
 
 	var kept io.Reader = bytes.NewReader(head)
-	if err != nil || len(head) > drainLimit {
+	if !whole {
 		kept = io.MultiReader(kept, droppedRest{})
 	}
 	x.body, x.response.Body = nil, io.NopCloser(kept)

@@ -262,6 +262,19 @@ func TestDuringABackoff(t *testing.T) {
 			assert.Equal(t, size-len(body), page.Len(), "no more was read")
 		})
 	}
+	bubble(t, "the breaker opens, after a body that ended because we hung up", func(t *testing.T) {
+		s := &stub{respond: func(_ int, r *http.Request) (*http.Response, error) {
+			return response(http.StatusBadGateway, reader(func([]byte) (int, error) {
+				<-r.Context().Done()
+				return 0, io.EOF
+			})), nil
+		}}
+		resp, err := through(dependency.New(config{Breaker: breaker.Config{Window: 1}}), s).Do(get(t.Context()))
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		_, err = io.ReadAll(resp.Body)
+		assert.ErrorContains(t, err, "dropped")
+	})
 	bubble(t, "GetBody breaks", func(t *testing.T) {
 		d, r := dependency.New(config{}), request(t.Context(), http.MethodPut, stubURL, strings.NewReader("pay"))
 		r.GetBody = func() (io.ReadCloser, error) { return nil, errDown }
