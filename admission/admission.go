@@ -1,9 +1,11 @@
 // Package admission keeps a service working when it is offered more than it can
-// do. A [Controller] finds how many requests the service can run at once, lets
-// that many in, queues a few, and refuses the rest, the least important first.
+// do. A [Controller] watches the latency of each route. When a route is congested,
+// it lets in as many of that route's requests as the service can run, queues a few,
+// and refuses the rest, the least important first. Other routes are left alone.
 //
 // Wrap a handler in [Controller.Middleware], or call [Controller.Admit] before
-// any other work. [WithPriority] marks the requests that matter most.
+// any other work. [WithPriority] marks the requests that matter most, and
+// [WithTenant] keeps one customer from crowding out the others.
 package admission
 
 import (
@@ -11,7 +13,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
@@ -38,9 +39,14 @@ type Config struct {
 	// Name identifies the controller in errors and Stats.
 	Name string
 
-	// FixedLimit is how many requests may be in flight.
-	// If it is zero, the limit tunes itself.
+	// FixedLimit is how many requests may be in flight, on all routes together.
+	// If it is zero, the controller tunes itself.
 	FixedLimit int
+
+	// MaxPerRoute is how many requests of one route a self-tuning controller lets
+	// be in flight, however healthy the route is: 10,000 if zero. It is what bounds
+	// streams and long polls.
+	MaxPerRoute int
 
 	// MaxQueue is how many requests may wait: 1024 if zero, none if negative.
 	MaxQueue int
@@ -56,135 +62,157 @@ type Config struct {
 	Rate interface{ Allow() bool }
 }
 
+const (
+	defaultQueue    = 1024
+	defaultPerRoute = 10_000
+)
+
 // A Controller admits, queues or refuses requests. It is safe for concurrent
 // use, starts no goroutine, and holds a timer only for a request that waits.
 type Controller struct {
-	name string
-	rate interface{ Allow() bool }
+	name  string
+	rate  interface{ Allow() bool }
+	paths paths
+	cpu   cpuBacklog
 
 	mu       sync.Mutex
+	clock    clock
+	routes   routeTable
 	limiter  limiter
-	queue    queue // empty unless inFlight has reached the limit
-	inFlight int
+	queue    queue
+	refusals map[refusal]*RefusedError
 	closed   bool
 	closers  syncutil.Closers
 	totals   Stats // only the counters
 }
 
-// New returns a controller. It panics if cfg.FixedLimit is negative.
+// New returns a controller. It panics if cfg.FixedLimit or cfg.MaxPerRoute is negative.
 func New(cfg Config) *Controller {
-	if cfg.FixedLimit < 0 {
-		panic(fmt.Sprintf("admission: Config.FixedLimit must be at least 0, got %d", cfg.FixedLimit))
-	}
+	mustNotBeNegative("Config.FixedLimit", cfg.FixedLimit)
+	mustNotBeNegative("Config.MaxPerRoute", cfg.MaxPerRoute)
 	if cfg.MaxWait < 0 {
 		cfg.MaxQueue = -1
 	}
-	c := &Controller{name: cfg.Name, rate: cfg.Rate, limiter: newLimiter(cfg.FixedLimit)}
-	c.queue = queue{meter: &c.limiter.meter, size: cmp.Or(cfg.MaxQueue, defaultQueue), maxWait: cfg.MaxWait, since: never}
-	return c
+	return &Controller{
+		name:     cfg.Name,
+		rate:     cfg.Rate,
+		clock:    clock{origin: syncutil.Now()},
+		routes:   routeTable{byName: map[string]*route{}},
+		limiter:  limiter{fixed: cfg.FixedLimit, perRoute: cmp.Or(cfg.MaxPerRoute, defaultPerRoute)},
+		queue:    queue{size: cmp.Or(cfg.MaxQueue, defaultQueue), maxWait: cfg.MaxWait},
+		refusals: map[refusal]*RefusedError{},
+	}
 }
 
-// A Ticket is one request's place under the limit. The time for which it is held
-// is what the controller learns from, so release it when the work ends: neither
-// sooner nor later. A Ticket must not be copied.
-type Ticket struct {
-	c        *Controller
-	ctx      context.Context
-	entry    entry
-	released bool // guarded by c.mu
+func mustNotBeNegative(what string, n int) {
+	if n < 0 {
+		panic(fmt.Sprintf("admission: %s must be at least 0, got %d", what, n))
+	}
 }
 
 // Admit returns a ticket, at once if there is room and otherwise after a wait in
-// the queue, at the priority that ctx carries. The caller must release it.
+// the queue. The route, the priority and the tenant are those that ctx carries.
+// The caller must release the ticket.
 //
 // The error is a [*RefusedError], or ctx's if that has ended or ends during the
 // wait. After an error the request holds nothing and has left the queue.
 func (c *Controller) Admit(ctx context.Context) (*Ticket, error) {
 	// Admit is small enough to inline, so the ticket can live on the caller's stack.
-	return c.admit(ctx, &Ticket{c: c, ctx: ctx})
+	return c.admitNamed(&Ticket{c: c, ctx: ctx})
 }
 
-func (c *Controller) admit(ctx context.Context, t *Ticket) (*Ticket, error) {
+func (c *Controller) admitNamed(t *Ticket) (*Ticket, error) {
+	return c.admit(t, routeName{text: routeOf(t.ctx)})
+}
+
+func (c *Controller) admit(t *Ticket, name routeName) (*Ticket, error) {
+	ctx := t.ctx
 	if err := fault.ContextErr(ctx); err != nil {
 		return nil, err
 	}
 	allowed := c.rate == nil || c.rate.Allow()
-	now := syncutil.Now()
+	backlogged := c.cpu.long() && c.cpu.excludes(priorityOf(ctx))
 
-	c.mu.Lock()
-	if allowed && !c.closed && c.inFlight < c.limiter.limit {
-		t.entry = c.enterLocked(now)
-		c.mu.Unlock()
-		t.entry.takeTurn()
-		return t, nil
-	}
+	now := c.lock()
+	r := c.routes.get(name, now)
+	c.dispatchLocked(r, now) // those who already wait come first
 	var err error
-	if c.closed {
-		err = c.refuseLocked(ErrClosed, 0)
-	} else if !allowed {
-		err = c.refuseLocked(errRateLimited, time.Second)
+	switch {
+	case c.closed:
+		err = c.refuseLocked(r, ErrClosed, 0)
+	case !allowed:
+		err = c.refuseLocked(r, errRateLimited, time.Second)
+	case backlogged && c.limiter.fixed == 0 && c.cpu.sheds(r, now):
+		err = c.refuseLocked(r, ErrOverloaded, time.Second)
+	case c.limiter.fits(r):
+		t.entry = c.limiter.admit(r, now)
+	case c.queue.size <= 0:
+		c.limiter.waiting(r, Normal, now)
+		t.entry, err = c.turnAwayLocked(r, now)
 	}
 	c.mu.Unlock()
 
-	if err == nil {
-		t.entry, err = c.wait(ctx)
+	if err == nil && t.entry.route == nil {
+		t.entry, err = c.wait(ctx, name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	t.entry.takeTurn()
+	if t.entry.witness {
+		t.testify()
+	}
+	if t.entry.yields {
+		c.cpu.yield(&t.entry.route.cpu)
+	}
 	return t, nil
 }
 
-func (c *Controller) enterLocked(now time.Duration) entry {
-	c.inFlight++
-	return c.limiter.admitted(now)
-}
-
-func (c *Controller) refuseLocked(reason error, retryAfter time.Duration) error {
-	c.totals.Rejected++
-	return &fault.RefusedError{Name: c.name, Reason: reason, Delay: retryAfter}
-}
-
-// Release ends the request and lets the next one in. Work that ends after the
-// deadline of its context counts as failed. Only the first call of Release or
-// Fail has an effect, from whichever goroutine; on a nil ticket neither has.
-func (t *Ticket) Release() { t.Fail(nil) }
-
-// Fail is Release for work that failed with err. A fast failure is no sign of
-// health and does not raise the limit; a slow one is a sign of overload. Fail(nil)
-// is Release, so the work's error can be passed as it is.
-func (t *Ticket) Fail(err error) {
-	if t == nil || t.c == nil {
-		return
-	}
-	ok := err == nil && t.ctx.Err() != context.DeadlineExceeded
-	c, now := t.c, syncutil.Now()
+// lock locks c.mu and returns the time.
+func (c *Controller) lock() time.Duration {
+	reading := syncutil.Now()
 	c.mu.Lock()
-	if !t.released {
-		t.released = true
-		c.limiter.finished(t.entry, now, ok, c.inFlight)
-		c.leaveLocked(now)
-	}
-	c.mu.Unlock()
+	return c.clock.advance(reading)
 }
 
-func (c *Controller) leaveLocked(now time.Duration) {
-	c.inFlight--
-	c.dispatchLocked(now)
-	if c.inFlight == 0 {
-		c.closers.WakeLocked()
+type refusal struct {
+	reason     error
+	retryAfter time.Duration
+}
+
+// refuseLocked counts a refusal and returns its error. Equal refusals share one, so
+// that an overload makes no garbage. There are few, because retryAfter is rounded.
+func (c *Controller) refuseLocked(r *route, reason error, retryAfter time.Duration) error {
+	c.totals.Rejected++
+	r.rejected++
+	key := refusal{reason, retryAfter}
+	err := c.refusals[key]
+	if err == nil {
+		err = &RefusedError{Name: c.name, Reason: reason, Delay: retryAfter}
+		c.refusals[key] = err
 	}
+	return err
+}
+
+// SetLimit changes Config.FixedLimit, and with 0 lets the controller tune itself
+// again. A higher limit admits waiters at once; a lower one takes no ticket back.
+// It panics if n is negative.
+func (c *Controller) SetLimit(n int) {
+	mustNotBeNegative("SetLimit: n", n)
+	now := c.lock()
+	defer c.mu.Unlock()
+	c.limiter.setFixed(n)
+	c.queue.regroup(c.limiter.groupOf)
+	c.dispatchLocked(&c.routes.unnamed, now)
 }
 
 // Close refuses new and waiting requests with [ErrClosed], then waits until every
 // ticket is released. If ctx ends first, the error matches ctx.Err() and counts
 // the tickets still held. Close may be called again, and concurrently.
 func (c *Controller) Close(ctx context.Context) error {
-	c.mu.Lock()
+	now := c.lock()
 	c.closed = true
-	for now := syncutil.Now(); c.queue.len > 0; {
-		c.decideLocked(c.queue.next(false), now, c.refuseLocked(ErrClosed, 0))
+	for _, w := range c.queue.waiters() {
+		c.decideLocked(w, now, entry{}, c.refuseLocked(w.Value.route, ErrClosed, 0))
 	}
 	c.mu.Unlock()
 
@@ -192,73 +220,6 @@ func (c *Controller) Close(ctx context.Context) error {
 	if c.name != "" {
 		what = fmt.Sprintf("admission %q", c.name)
 	}
-	_, err := c.closers.Wait(ctx, &c.mu, what, func() int { return c.inFlight })
+	_, err := c.closers.Wait(ctx, &c.mu, what, func() int { return c.limiter.inFlight })
 	return err
-}
-
-// Stats is a snapshot of a [Controller].
-type Stats struct {
-	Name       string
-	Limit      int           // how many requests may be in flight now
-	InFlight   int           // tickets held; above Limit for a while after Limit falls
-	Waiting    int           // requests in the queue
-	OldestWait time.Duration // the age of the oldest of them; 0 if none
-	Latency    time.Duration // how long tickets have lately been held; 0 until that is known
-
-	Rejected uint64        // refusals, for any reason
-	Waits    uint64        // waits in the queue that have ended, in any way
-	WaitTime time.Duration // the sum of those waits
-
-	Routes []RouteStats // those in recent use, in order of name
-}
-
-// RouteStats is a snapshot of one route of a [Controller].
-type RouteStats struct {
-	Name string
-	// FromPath reports that Name was made from a request's path, which a client
-	// chooses. Such a name must not become a metric label. Other names are patterns,
-	// or come from [WithRoute], or are empty for the requests that have no route.
-	FromPath bool
-
-	InFlight int           // tickets held
-	Latency  time.Duration // how long they have lately been held; 0 until that is known
-	Baseline time.Duration // the latency without congestion; 0 until that is known
-	Rejected uint64        // refusals since the route was last forgotten for being idle
-	Limited  bool          // the route is congested, and held to a limit
-}
-
-// SetLimit changes Config.FixedLimit. With 0 the controller tunes itself again.
-// It panics if n is negative.
-func (c *Controller) SetLimit(n int) {
-	if n < 0 {
-		panic(fmt.Sprintf("admission: SetLimit: n must be at least 0, got %d", n))
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.limiter.fixed, c.limiter.limit = n > 0, cmp.Or(n, c.limiter.limit)
-	c.dispatchLocked(syncutil.Now())
-}
-
-// AdmitRequest is [Controller.Admit] for an HTTP request.
-func (c *Controller) AdmitRequest(ctx context.Context, _ *http.Request) (*Ticket, error) {
-	return c.Admit(ctx)
-}
-
-// Pause marks the start of a wait for the client, such as a read of its upload.
-func (t *Ticket) Pause() {}
-
-// Resume marks the end of the wait that Pause began.
-func (t *Ticket) Resume() {}
-
-// Detach marks the request as a stream from now on.
-func (t *Ticket) Detach() {}
-
-// Stats returns the controller's present state and its totals.
-func (c *Controller) Stats() Stats {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.totals
-	s.Name, s.Limit, s.InFlight, s.Latency = c.name, c.limiter.limit, c.inFlight, c.limiter.latency
-	s.Waiting, s.OldestWait = c.queue.len, c.queue.oldest(syncutil.Now())
-	return s
 }

@@ -146,7 +146,7 @@ func TestDeadContextTakesNothing(t *testing.T) {
 	assert.Nil(t, ticket)
 	assert.ErrorIs(t, err, context.Canceled)
 	assert.ErrorIs(t, err, errWork)
-	assert.Equal(t, admission.Stats{Limit: 32}, c.Stats())
+	assert.Equal(t, admission.Stats{Limit: 10_000}, c.Stats())
 }
 
 func TestRate(t *testing.T) {
@@ -250,7 +250,7 @@ func TestAllocations(t *testing.T) {
 
 	full := admission.New(admission.Config{FixedLimit: 1, MaxWait: -1})
 	admit(t, full)
-	testkit.Allocs(t, 1, func() { _, _ = full.Admit(ctx) })
+	testkit.Allocs(t, 0, func() { _, _ = full.Admit(ctx) })
 }
 
 func BenchmarkAdmit(b *testing.B) {
