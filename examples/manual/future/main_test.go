@@ -1,0 +1,6 @@
+package main
+
+func Example() {
+	main()
+	// Output: Ada has 0 points
+}
