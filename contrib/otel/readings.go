@@ -72,12 +72,13 @@ func read[S Stats](stats S) (snapshots []telemetry.Snapshot) {
 			count("shared", "{key}", "Lookups of a key that was already waiting.", s.Shared),
 			failed(s.Failed), timedOut(s.TimedOut), abandoned(s.Abandoned), rejected(s.Rejected))
 	case job.Stats:
+		// Pods that share a database all see its jobs, but only one may add them to the sum.
 		snapshots = snapshot("job", s.Name,
-			level("stored", "{job}", "Jobs that count against the limit, finished ones included.", s.Stored),
+			level("stored", "{job}", "Jobs that count against the limit, finished ones included.", s.Stored-s.StoredElsewhere),
 			count("completed", "{job}", "Jobs that succeeded.", s.Completed),
 			count("failed", "{job}", "Jobs that failed.", s.Failed),
 			count("cancelled", "{job}", "Jobs that were cancelled.", s.Canceled),
-			active(s.Running), queued(s.Queued), waiting(s.Waiting), oldestWait(s.OldestWait), rejected(s.Rejected))
+			active(s.Running), queued(s.Queued-s.QueuedElsewhere), waiting(s.Waiting), oldestWait(s.OldestWait), rejected(s.Rejected))
 	}
 	return snapshots
 }

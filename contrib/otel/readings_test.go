@@ -13,6 +13,7 @@ import (
 	"github.com/asynckit/asynckit/bulkhead"
 	"github.com/asynckit/asynckit/bulkhead/dependency"
 	otelasync "github.com/asynckit/asynckit/contrib/otel"
+	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/future/parallel"
 	"github.com/asynckit/asynckit/keyed/coalesce"
 )
@@ -95,4 +96,14 @@ func TestFuncTimesEachItem(t *testing.T) {
 			"call_duration_seconds_count{name=enrich,outcome=error}": 2,
 		})
 	})
+}
+
+func TestSharedJobsAreCountedOnce(t *testing.T) {
+	r := newRig(t)
+	otelasync.Observe(r.tel, fixed[job.Stats]{job.Stats{Name: "pod1", Stored: 10, Queued: 4}})
+	for _, pod := range []string{"pod2", "pod3"} {
+		otelasync.Observe(r.tel, fixed[job.Stats]{job.Stats{Name: pod, Stored: 10, StoredElsewhere: 10, Queued: 4, QueuedElsewhere: 4}})
+	}
+	assert.Equal(t, 10.0, r.sum("job_stored"))
+	assert.Equal(t, 4.0, r.sum("job_queued"))
 }

@@ -54,7 +54,7 @@ func (l *Lease) Metrics() telemetry.Snapshot {
 		metric(telemetry.Level, "waiting", "{call}", float64(s.Waiting), "Calls that wait for a slot."),
 		metric(telemetry.Gauge, "oldest_wait", "s", s.OldestWait.Seconds(), "How long the oldest waiting call has waited."),
 		metric(telemetry.Total, "granted", "{call}", float64(s.Granted), "Calls that got a slot."),
-		metric(telemetry.Total, "wait_time", "s", s.WaitTime.Seconds(), "Time that calls waited before they got a slot."),
+		metric(telemetry.Total, "wait.time", "s", s.WaitTime.Seconds(), "Time that calls waited before they got a slot."),
 		metric(telemetry.Total, "rejected", "{call}", float64(s.Rejected), "Calls that were refused."),
 		metric(telemetry.Total, "lost", "{call}", float64(s.Lost), "Calls that lost their slot while they ran."),
 		metric(telemetry.Total, "failures", "{attempt}", float64(s.Failures), "Attempts to use the database that failed."),

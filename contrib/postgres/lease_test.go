@@ -243,7 +243,7 @@ func TestLeaseStatsAndMetrics(t *testing.T) {
 	assert.GreaterOrEqual(t, values["oldest_wait"], s.OldestWait.Seconds())
 	delete(values, "oldest_wait")
 	assert.Equal(t, map[string]float64{
-		"slots": 2, "held": 2, "waiting": 3, "granted": 2, "wait_time": s.WaitTime.Seconds(), "rejected": 1, "lost": 0, "failures": 0,
+		"slots": 2, "held": 2, "waiting": 3, "granted": 2, "wait.time": s.WaitTime.Seconds(), "rejected": 1, "lost": 0, "failures": 0,
 	}, values)
 }
 
