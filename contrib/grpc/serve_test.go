@@ -132,8 +132,8 @@ func TestDrainClosesSilentConnectionsAndFinishesCalls(t *testing.T) {
 	ctx := receive(t, entered)
 
 	stopped := stop(c)
-	receive(t, mute)
-	receive(t, halfway)
+	_ = receive(t, mute) // closed, or reset
+	_ = receive(t, halfway) // closed, or reset
 	assert.NoError(t, ctx.Err())
 	assert.Empty(t, stopped)
 	release()
@@ -156,7 +156,7 @@ func TestHungHandlerBlocksNoLaterPhase(t *testing.T) {
 	err := receive(t, stop(c))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Equal(t, 1, strings.Count(err.Error(), `"api"`))
-	receive(t, later)
+	assert.NoError(t, receive(t, later))
 	assert.Equal(t, codes.Unavailable, status.Code(receive(t, call)))
 	receive(t, ctx.Done())
 }
