@@ -199,6 +199,17 @@ func TestAdmission(t *testing.T) {
 	assert.Zero(t, gate.Stats().InFlight)
 }
 
+func TestMethodIsTheRoute(t *testing.T) {
+	gate := admission.New(admission.Config{})
+	_, err := protected(t, grpcasync.Config{Admission: gate}, replying("", nil)).call(bg)
+	require.NoError(t, err)
+	var routes []string
+	for _, route := range gate.Stats().Routes {
+		routes = append(routes, route.Name)
+	}
+	assert.Contains(t, routes, unaryMethod)
+}
+
 func TestEarlierInterceptorSetsThePriority(t *testing.T) {
 	gate := admission.New(admission.Config{FixedLimit: 1, MaxQueue: 1, MaxWait: time.Hour})
 	s, entered, release := holding(t)
