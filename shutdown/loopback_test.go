@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/shutdown"
 )
 
@@ -123,4 +124,15 @@ func TestNoRequestOfAKeepAliveClientIsLost(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestANewTLSConnectionHasTimeForItsHandshake(t *testing.T) {
+	serverTLS, _ := certificate()
+	bubble(t, shutdown.Config{}, func(t *testing.T, r *rig) {
+		ln := &pipeListener{testkit.NewPipeListener()}
+		r.Serve("api", &http.Server{TLSConfig: serverTLS, ErrorLog: log.New(io.Discard, "", 0)}, ln)
+		ln.dial()
+		require.NoError(t, r.Shutdown(t.Context()))
+		assert.Equal(t, 750*ms, time.Since(r.start))
+	})
 }
