@@ -210,6 +210,19 @@ func TestMethodIsTheRoute(t *testing.T) {
 	assert.Contains(t, routes, unaryMethod)
 }
 
+// Admission learns a route's latency from its successes, and "no" is one.
+func TestOnlyServerFaultsAreFailuresForAdmission(t *testing.T) {
+	for code, success := range map[codes.Code]bool{codes.NotFound: true, codes.Internal: false} {
+		gate := admission.New(admission.Config{})
+		c := protected(t, grpcasync.Config{Admission: gate}, replying("", status.Error(code, "no")))
+		for range 50 {
+			_, err := c.call(bg)
+			require.Equal(t, code, status.Code(err))
+		}
+		assert.Equal(t, success, gate.Stats().Routes[0].Latency > 0, code)
+	}
+}
+
 func TestEarlierInterceptorSetsThePriority(t *testing.T) {
 	gate := admission.New(admission.Config{FixedLimit: 1, MaxQueue: 1, MaxWait: time.Hour})
 	s, entered, release := holding(t)
