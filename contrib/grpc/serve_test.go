@@ -132,7 +132,7 @@ func TestDrainClosesSilentConnectionsAndFinishesCalls(t *testing.T) {
 	ctx := receive(t, entered)
 
 	stopped := stop(c)
-	_ = receive(t, mute) // closed, or reset
+	_ = receive(t, mute)    // closed, or reset
 	_ = receive(t, halfway) // closed, or reset
 	assert.NoError(t, ctx.Err())
 	assert.Empty(t, stopped)

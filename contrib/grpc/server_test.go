@@ -163,7 +163,7 @@ func TestEndOfContextExplainsAnError(t *testing.T) {
 	done := protected(t, grpcasync.Config{Admission: gate}, s).start(ctx)
 	receive(t, entered)
 	cancel()
-	receive(t, done)
+	assert.Equal(t, codes.Canceled, status.Code(receive(t, done)))
 	require.NoError(t, gate.Close(bg))
 
 	_, err := protected(t, grpcasync.Config{Timeout: time.Millisecond}, s).call(bg)
