@@ -2,6 +2,7 @@ package dependency
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/asynckit/asynckit/bulkhead"
@@ -85,7 +86,8 @@ func (op function[T]) attempt(ctx context.Context, permit *bulkhead.Permit, wait
 		if timedOut {
 			err = d.afterTimeout(err)
 		}
-		return &failure{err: err}, timedOut
+		status, ok := errors.AsType[*StatusError](err)
+		return &failure{err: err, blameless: ok && clientRanOut(ctx, status.Code)}, timedOut
 	})
 	return v, f
 }

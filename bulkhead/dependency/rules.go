@@ -79,10 +79,10 @@ func isFailureStatus(code int) bool {
 // in order to have the time to say so.
 const reserveAllowance = time.Second
 
-// clientRanOut reports whether resp only says that a deadline which our own client
+// clientRanOut reports whether a status only says that a deadline which our own client
 // chose was too short. Counting that would let one client open the breaker for all.
-func clientRanOut(ctx context.Context, resp *http.Response) bool {
-	if resp.StatusCode != http.StatusGatewayTimeout || !timeouts.HasClientDeadline(ctx) {
+func clientRanOut(ctx context.Context, status int) bool {
+	if status != http.StatusGatewayTimeout || !timeouts.HasClientDeadline(ctx) {
 		return false
 	}
 	at, _ := ctx.Deadline()

@@ -127,7 +127,7 @@ func (op *request) judge(x *exchange, err error) *failure {
 			err:       statusError(x.response),
 			exchange:  x,
 			final:     !canResend(r) || !isIdempotent(r),
-			blameless: clientRanOut(r.Context(), x.response),
+			blameless: clientRanOut(r.Context(), x.response.StatusCode),
 		}
 	}
 	if x.uploadFailed() || hasInvalidHeader(r) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/asynckit/asynckit/bulkhead/dependency"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
 )
@@ -33,6 +35,17 @@ func (e *callError) GRPCStatus() *status.Status { return e.status }
 func (e *callError) Is(target error) bool {
 	code := e.status.Code()
 	return code == codes.DeadlineExceeded && target == context.DeadlineExceeded || code == codes.Canceled && target == context.Canceled
+}
+
+// As presents a server's own timeout as a 504. A dependency then does not hold it
+// against the server if our client had left it too little time.
+func (e *callError) As(target any) bool {
+	status, ok := target.(**dependency.StatusError)
+	if !ok || !e.Timeout() || e.interrupted {
+		return false
+	}
+	*status = &dependency.StatusError{Code: http.StatusGatewayTimeout}
+	return true
 }
 
 // Timeout lets os.IsTimeout recognise a timeout.

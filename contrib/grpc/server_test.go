@@ -21,6 +21,7 @@ import (
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead/dependency"
 	grpcasync "github.com/asynckit/asynckit/contrib/grpc"
+	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/fault/problem"
 	"github.com/asynckit/asynckit/internal/testkit"
@@ -263,5 +264,26 @@ func TestImpatientClientOpensNoBreaker(t *testing.T) {
 		}
 		require.NoError(t, cfg.Admission.Close(bg))
 		assert.Equal(t, impatient, d.Breaker().State() == breaker.Closed)
+	}
+}
+
+// A service that keeps a reserve gives up before the deadline that it was sent.
+func TestAnEarlyTimeoutUnderAClientsDeadlineOpensNoBreaker(t *testing.T) {
+	for _, fromClient := range []bool{true, false} {
+		early := &service{handle: func(context.Context, int64) (string, error) {
+			return "", status.Error(codes.DeadlineExceeded, "only the reserve is left")
+		}}
+		back, d := dependent(t, dependency.Config{Breaker: breaker.Config{MinCalls: 1, OpenFor: time.Hour}}, early)
+		for tries := 0; early.calls.Load() == 0; tries++ {
+			require.Less(t, tries, 20)
+			ctx, cancel := context.WithTimeout(bg, time.Second)
+			if fromClient {
+				ctx = deadline.FromClient(ctx)
+			}
+			_, err := back.call(ctx)
+			cancel()
+			require.Equal(t, codes.DeadlineExceeded, status.Code(err))
+		}
+		assert.Equal(t, fromClient, d.Breaker().State() == breaker.Closed)
 	}
 }
