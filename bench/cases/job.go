@@ -65,8 +65,12 @@ func init() {
 	}
 	for _, op := range operations {
 		for _, load := range append(op.varied, jobLoad{}) {
+			var target float64
+			if op.name == "submit" && load.name == "" {
+				target = 0.8
+			}
 			add(Case{
-				Name: path.Join("job", op.name, load.name), What: op.what, Varied: load.name != "", Procs: load.procs,
+				Name: path.Join("job", op.name, load.name), What: op.what, Target: target, Varied: load.name != "", Procs: load.procs,
 				Ours:  func(b *testing.B) { op.run(b, load, jobOurs) },
 				Peers: []Peer{{"by hand", func(b *testing.B) { op.run(b, load, jobByHand) }}},
 			})
