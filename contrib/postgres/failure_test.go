@@ -17,6 +17,7 @@ import (
 	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
 	"github.com/asynckit/asynckit/fault/problem"
 	"github.com/asynckit/asynckit/future/job"
+	"github.com/asynckit/asynckit/internal/testkit"
 )
 
 func attempt(_ context.Context, j *job.Job[any]) (string, error) { return strconv.Itoa(j.Attempt), nil }
@@ -292,4 +293,46 @@ func TestAJobAndItsQueueEntryChangeTogether(t *testing.T) {
 
 	await(t, h, id, job.Running)
 	submit(t, h, "k")
+}
+
+func TestALockedJobHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	fn, started, release := held(t, "")
+	b := open(t, pool, postgres.JobsConfig{RescueAfter: time.Hour})
+	h, others := route(b, "a", fn), route(b, "b", answers(""))
+	ids := []string{submit(t, h, ""), submit(t, h, "")}
+	receive(t, started)
+	receive(t, started)
+	tx := begin(t, pool)
+	_, err := tx.Exec(t.Context(), `SELECT FROM asynckit.job WHERE id = $1 FOR UPDATE`, ids[0])
+	require.NoError(t, err)
+	release()
+	await(t, h, ids[1], job.Completed)
+	await(t, others, submit(t, others, ""), job.Completed)
+	require.NoError(t, tx.Rollback(t.Context()))
+	await(t, h, ids[0], job.Completed)
+	assert.Empty(t, started)
+}
+
+func TestADatabaseThatGoesSilentIsA503(t *testing.T) {
+	t.Parallel()
+	network := newRelay(t, migrated(t))
+	h := route(open(t, poolWith(t, network.url), defaults), "a", answers(""))
+	id := await(t, h, submit(t, h, ""), job.Completed).ID
+	network.cutOff()
+	ask := func(method, id string) func() {
+		return func() {
+			code, _ := send(h, method, id, "", "")
+			assert.Equal(t, http.StatusServiceUnavailable, code, method)
+		}
+	}
+	testkit.Race(ask(http.MethodPost, ""), ask(http.MethodGet, id), ask(http.MethodDelete, id))
+	network.heal()
+	eventually(t, "a submission", func() bool {
+		code, s := send(h, http.MethodPost, "", "k", "")
+		id = s.ID
+		return code == http.StatusAccepted
+	})
+	await(t, h, id, job.Completed)
 }

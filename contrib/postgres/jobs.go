@@ -77,6 +77,7 @@ type Jobs struct {
 	requests *pgxpool.Pool
 	own      *pgxpool.Pool // for River, runs and upkeep
 	inserts  *coalesce.Loader[*job.Submission, outcome]
+	writer   *writer
 
 	work       context.Context // the parent of every job's context
 	abandon    context.CancelCauseFunc
@@ -105,7 +106,9 @@ const (
 
 	// fetchCooldown is the least time between two fetches of a kind, each of up to
 	// Workers jobs. River's default would cap 16 workers at 160 jobs a second.
-	fetchCooldown = 5 * time.Millisecond
+	// It is set for each queue: the client's own setting also paces notifications,
+	// and commits that notify take turns across the whole server.
+	fetchCooldown = time.Millisecond
 	// fetchPoll bounds the wait of a job that no notification announces: a retry,
 	// one of a burst, or any job behind a pooler.
 	fetchPoll = 200 * time.Millisecond
@@ -162,7 +165,8 @@ func (b *Jobs) start(ctx context.Context) (err error) {
 		b.requests.Close()
 		return err
 	}
-	b.inserts = coalesce.NewLoader(coalesce.LoaderConfig{Name: b.cfg.Name, MaxBatch: insertBatch, Timeout: requestLimit}, b.insertTogether)
+	b.inserts = coalesce.NewLoader(coalesce.LoaderConfig{Name: b.cfg.Name, MaxBatch: batchSize, Timeout: requestLimit}, b.insertTogether)
+	b.writer = newWriter(b.cfg.Name, b.own, b.cfg.RescueAfter)
 	b.work, b.abandon = context.WithCancelCause(context.Background())
 	ctx, b.stop = context.WithCancel(context.Background())
 	go b.keepUp(ctx)

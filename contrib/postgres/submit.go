@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	insertBatch = 100 // submissions in one transaction
+	batchSize = 100 // submissions, or statements of runs, in one transaction
 
 	// A key may be held by someone's open transaction. An insert that waited for
 	// that would hold up the rest of its batch, and keep a connection from other

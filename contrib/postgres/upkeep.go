@@ -41,6 +41,7 @@ func (b *Jobs) keepUp(ctx context.Context) {
 	b.mu.Unlock()
 	b.borrowers.Wait()
 	_ = b.inserts.Close(context.Background())
+	_ = b.writer.batches.Close(context.Background())
 
 	// If this fails, another process becomes the reporter a few seconds later.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)

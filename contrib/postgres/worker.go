@@ -3,14 +3,12 @@ package postgres
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"math"
 	"runtime/pprof"
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
 	"github.com/asynckit/asynckit/deadline/retry"
@@ -19,8 +17,7 @@ import (
 )
 
 const (
-	storeTicks       = 30              // for so many ticks a run tries to store its outcome
-	leastUpdateLimit = 3 * time.Second // lets a large result be stored, however short the lease
+	storeTicks = 30 // for so many ticks a run tries to store its outcome
 	// ownsRun matches a job's row while run $2 is its latest and has not finished.
 	ownsRun = `id = $1 AND run = $2 AND state = 'running'`
 )
@@ -66,14 +63,14 @@ func (w *worker) Work(ctx context.Context, j *river.Job[runArgs]) error {
 	}()
 
 	task, err := r.claim()
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil // the job has finished, is gone, or has a newer row
-	}
 	if err != nil {
 		slog.Warn("asynckit: starting a job failed, and will be tried again", "job_id", r.id, "error", err)
 		return river.JobSnooze(b.tick)
 	}
-	r.watch(runner, task, ctx.Done())
+	if task == nil {
+		return nil // the job has finished, is gone, or has a newer row
+	}
+	r.watch(runner, *task, ctx.Done())
 	if !r.stored && b.work.Err() != nil {
 		// Close queues the job too. Whichever comes second finds nothing to do.
 		_, _ = r.update(setQueued + `, due_at = now()`)
@@ -96,22 +93,27 @@ type run struct {
 	verdict error // for River
 }
 
-func (r *run) claim() (job.Task, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), requestLimit)
-	defer cancel()
-	task := job.Task{Ref: job.Ref{ID: r.id}, Finish: r.finish, Retry: r.retry, Defaults: defaultRetry}
+// claim makes the job this run's. The task is nil if the job is not to be run.
+func (r *run) claim() (*job.Task, error) {
+	task := &job.Task{Ref: job.Ref{ID: r.id}, Finish: r.finish, Retry: r.retry, Defaults: defaultRetry}
 	task.Progress = func(fraction float64) { r.progress.Store(math.Float64bits(fraction)) }
 
 	var scope, input []byte
 	var params, fields [][]byte
-	err := queryRow(ctx, r.b.own, into(&r.number, &task.Attempt, &task.Kind, &scope, &params, &fields, &input), `
-		UPDATE asynckit.job
-		SET state = 'running', run = run + 1, started_at = now(), lease_until = now() + $3::interval
-		WHERE id = $1 AND river_id = $2 AND state = 'queued'
-		RETURNING run, attempt, kind, scope, params, fields, input`,
-		r.id, r.riverID, r.b.cfg.RescueAfter)
+	claimed, err := r.b.writer.write(&statement{
+		sql: `
+			UPDATE asynckit.job
+			SET state = 'running', run = run + 1, started_at = now(), lease_until = now() + $3::interval
+			WHERE id = $1 AND river_id = $2 AND state = 'queued'
+			RETURNING run, attempt, kind, scope, params, fields, input`,
+		args: []any{r.id, r.riverID, r.b.cfg.RescueAfter},
+		dest: []any{&r.number, &task.Attempt, &task.Kind, &scope, &params, &fields, &input},
+	})
+	if !claimed {
+		return nil, err
+	}
 	task.Scope, task.Input, task.Params, task.Fields = string(scope), input, fromPairs(params), fromPairs(fields)
-	return task, err
+	return task, nil
 }
 
 // watch calls the runner, and sends heartbeats until it returns. River closes
@@ -185,9 +187,9 @@ func (r *run) store(set string, args ...any) (owned bool) {
 
 // update sets columns of the job's row, with args from $3, if it is still this run's.
 func (r *run) update(set string, args ...any) (owned bool, err error) {
-	// Half the lease, so that a heartbeat on a dead connection leaves time for another.
-	ctx, cancel := context.WithTimeout(context.Background(), min(max(r.b.cfg.RescueAfter/2, leastUpdateLimit), queryLimit))
-	defer cancel()
-	rows, err := execute(ctx, r.b.own, `UPDATE asynckit.job SET `+set+` WHERE `+ownsRun, append([]any{r.id, r.number}, args...)...)
-	return rows == 1, err
+	return r.b.writer.write(&statement{
+		sql:  `UPDATE asynckit.job SET ` + set + ` WHERE ` + ownsRun + ` RETURNING run`,
+		args: append([]any{r.id, r.number}, args...),
+		dest: []any{nil},
+	})
 }
