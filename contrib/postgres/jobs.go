@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"log/slog"
 	"runtime/pprof"
 	"sync"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/keyed/coalesce"
@@ -101,18 +99,7 @@ var _ interface {
 	job.Finder
 } = (*Jobs)(nil)
 
-const (
-	ownConns, requestConns = 4, 4
-
-	// fetchCooldown is the least time between two fetches of a kind, each of up to
-	// Workers jobs. River's default would cap 16 workers at 160 jobs a second.
-	// It is set for each queue: the client's own setting also paces notifications,
-	// and commits that notify take turns across the whole server.
-	fetchCooldown = time.Millisecond
-	// fetchPoll bounds the wait of a job that no notification announces: a retry,
-	// one of a burst, or any job behind a pooler.
-	fetchPoll = 200 * time.Millisecond
-)
+const ownConns, requestConns = 4, 4
 
 // OpenJobs returns a backend that runs each kind's jobs from the moment that
 // [job.New] registers it, until Close. [Migrate] must have run. ctx bounds only
@@ -171,52 +158,6 @@ func (b *Jobs) start(ctx context.Context) (err error) {
 	ctx, b.stop = context.WithCancel(context.Background())
 	go b.keepUp(ctx)
 	return nil
-}
-
-func (b *Jobs) startRiver(ctx context.Context) error {
-	pooled, err := behindPooler(ctx, b.requests)
-	if err != nil {
-		return err
-	}
-	cfg := privateConfig(b.shared, ownConns)
-	if prepare := cfg.AfterConnect; !pooled {
-		// River's statements take the session's isolation level. Behind a pooler the
-		// session is not ours to change, and River repeats what fails.
-		cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) (err error) {
-			if prepare != nil {
-				err = prepare(ctx, conn)
-			}
-			if err == nil {
-				_, err = conn.Exec(ctx, `SET default_transaction_isolation = 'read committed'`)
-			}
-			return err
-		}
-	}
-	if b.own, err = pgxpool.NewWithConfig(context.Background(), cfg); err != nil {
-		return err
-	}
-	workers := river.NewWorkers()
-	river.AddWorker(workers, &worker{b: b})
-	b.river, err = river.NewClient(riverpgxv5.New(b.own), &river.Config{
-		Schema:   schema,
-		Logger:   slog.Default(),
-		Workers:  workers,
-		PollOnly: pooled,
-		// Each kind gets a queue when it is registered, so that no process takes
-		// a job that it cannot run. River will not start with none, and on 32 bits
-		// its jitter overflows if this one is polled much more rarely.
-		Queues:                      map[string]river.QueueConfig{"no|kind": {MaxWorkers: 1, FetchPollInterval: 10 * time.Second}},
-		JobTimeout:                  -1, // the runner has the time limit
-		CompletedJobRetentionPeriod: time.Hour,
-		CancelledJobRetentionPeriod: time.Hour,
-	})
-	if err == nil {
-		err = b.river.Start(context.Background())
-	}
-	if err != nil {
-		b.own.Close()
-	}
-	return err
 }
 
 // Register implements [job.Backend].

@@ -1,12 +1,16 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
+
+const connectLimit, pingLimit = 5 * time.Second, 2 * time.Second
 
 // A querier is a pool or a transaction.
 type querier interface {
@@ -32,6 +36,9 @@ func privateConfig(like *pgxpool.Pool, size int32) *pgxpool.Config {
 	cfg.MaxConns, cfg.MinConns, cfg.MinIdleConns = size, 0, 0
 	cfg.BeforeAcquire, cfg.PrepareConn, cfg.AfterRelease = nil, nil, nil //nolint:staticcheck // applications still set BeforeAcquire
 	cfg.ConnConfig.OnNotification = nil                                  // it would take what LISTEN waits for
+	// A connection that hangs, as after a failover, takes the place of a good one.
+	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectLimit)
+	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, pingLimit)
 	return cfg
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/riverqueue/river"
 
 	"github.com/asynckit/asynckit/future/job"
 )
@@ -121,13 +120,6 @@ func (b *Jobs) Cancel(ctx context.Context, ref job.Ref) (rec job.Record, err err
 	}
 	b.count(&b.stats.Canceled, 1)
 	return rec, nil
-}
-
-func (b *Jobs) cancelRiverRow(ctx context.Context, tx pgx.Tx, id int64) error {
-	if _, err := b.river.JobCancelTx(ctx, tx, id); !errors.Is(err, river.ErrNotFound) {
-		return err
-	}
-	return nil
 }
 
 // toPairs writes a map as names and values in turn, and fromPairs reads it back.

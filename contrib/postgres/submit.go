@@ -3,7 +3,6 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -205,20 +204,4 @@ func (b *Jobs) queueInsert(statements *pgx.Batch, s *job.Submission, riverID int
 	if keyTaken {
 		statements.Queue(selectByKey, s.Key).QueryRow(func(row pgx.Row) error { return note(scanRepeat(row, s)) })
 	}
-}
-
-func riverRow(kind, id string) river.InsertManyParams {
-	return river.InsertManyParams{Args: runArgs{ID: id}, InsertOpts: &river.InsertOpts{Queue: kind}}
-}
-
-// insertRiverRows returns the new rows' ids by job. River does not promise their order.
-func (b *Jobs) insertRiverRows(ctx context.Context, tx pgx.Tx, params []river.InsertManyParams) (map[string]int64, error) {
-	rows, err := b.river.InsertManyTx(ctx, tx, params)
-	ids := make(map[string]int64, len(rows))
-	for _, row := range rows {
-		var args runArgs
-		err = cmp.Or(err, json.Unmarshal(row.Job.EncodedArgs, &args))
-		ids[args.ID] = row.Job.ID
-	}
-	return ids, err
 }

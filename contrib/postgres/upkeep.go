@@ -9,8 +9,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/riverqueue/river"
 )
 
 // keepUp does the periodic work until ctx ends, then shuts the backend down.
@@ -73,16 +71,6 @@ func (b *Jobs) repeat(ctx context.Context, wake <-chan struct{}, step func(conte
 			slog.Error("asynckit: job upkeep failed, and will be tried again", "name", b.cfg.Name, "error", err)
 		}
 	}
-}
-
-// serve starts fetching a kind's jobs.
-func (b *Jobs) serve(ctx context.Context, kind string) error {
-	err := b.river.Queues().Add(kind, river.QueueConfig{MaxWorkers: b.cfg.Workers, FetchCooldown: fetchCooldown, FetchPollInterval: fetchPoll})
-	if err != nil {
-		// A queue that failed to start keeps its name, which would fail the next try.
-		err = errors.Join(err, b.river.Queues().Remove(ctx, kind))
-	}
-	return err
 }
 
 // refresh keeps k's figures current, unless a submission is doing so.

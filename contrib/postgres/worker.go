@@ -27,13 +27,6 @@ var (
 	defaultRetry = retry.Policy{Attempts: 25, Base: time.Second, Max: 5 * time.Minute}
 )
 
-// runArgs is all that River knows of a job.
-type runArgs struct {
-	ID string `json:"id"`
-}
-
-func (runArgs) Kind() string { return "asynckit_job" }
-
 // worker is the River worker for jobs of every kind.
 type worker struct {
 	river.WorkerDefaults[runArgs]

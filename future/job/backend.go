@@ -105,6 +105,8 @@ type Task struct {
 	// Defaults has the Attempts, Base and Max that apply where [Config.Retry]
 	// leaves them zero.
 	Defaults retry.Policy
+
+	decoded any // a *Job that has the input, if Memory could keep it from the request
 }
 
 // A Runner runs a job's function on the calling goroutine, and returns when

@@ -25,7 +25,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 	if r.Body == nil {
 		return nil, nil
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	body, err := readAll(http.MaxBytesReader(w, r.Body, limit), r.ContentLength)
 	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, problem.TooLarge(large.Limit)
 	}
@@ -37,6 +37,25 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 		return nil, errors.New("job: the body was read before the handler got it, perhaps by FormValue")
 	}
 	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+}
+
+// readAll is [io.ReadAll] for a body that claims a length. A small body gets a
+// buffer of just its size, since it is kept for as long as its job is queued.
+func readAll(r io.Reader, length int64) ([]byte, error) {
+	if length < 0 || length > smallInput {
+		return io.ReadAll(r)
+	}
+	body := make([]byte, 0, length+1)
+	for len(body) < cap(body) {
+		n, err := r.Read(body[len(body):cap(body)])
+		if body = body[:len(body)+n]; err == io.EOF {
+			return body, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	rest, err := io.ReadAll(r) // middleware that decompresses may leave the length as it was
+	return append(body, rest...), err
 }
 
 // decode reads body into v and returns the JSON to store, which is {} for an

@@ -40,6 +40,7 @@ type active struct {
 	values         context.Context // has the submitter's
 	params, fields map[string]string
 	input          json.RawMessage
+	decoded        any // for the first attempt, which may change it
 	inputBytes     int64
 	attempt        int
 	taskless       bool // it was queued on the strength of a spare task

@@ -66,6 +66,10 @@ func (r *Resource[In, Out]) serve(w http.ResponseWriter, req *http.Request) (Rec
 	return Record{}, &Problem{Status: http.StatusMethodNotAllowed, Code: "method_not_allowed"}
 }
 
+// smallInput is the largest body that is kept decoded while its job is queued.
+// Decoded it may be many times larger, which MaxBytes would not count.
+const smallInput = 1 << 10
+
 func (r *Resource[In, Out]) post(w http.ResponseWriter, req *http.Request, scope string) (Record, error) {
 	key, err := idempotencyKey(req.Header, r.cfg.RequireKey)
 	if err != nil {
@@ -75,8 +79,8 @@ func (r *Resource[In, Out]) post(w http.ResponseWriter, req *http.Request, scope
 	if err != nil {
 		return Record{}, err
 	}
-	var in In
-	if body, err = decode(body, &in); err != nil {
+	j := new(Job[In])
+	if body, err = decode(body, &j.Input); err != nil {
 		return Record{}, err
 	}
 	var params map[string]string
@@ -92,13 +96,15 @@ func (r *Resource[In, Out]) post(w http.ResponseWriter, req *http.Request, scope
 		if rec, err := r.find(req.Context(), s); !errors.Is(err, ErrNotFound) {
 			return rec, err
 		}
-		if invalid := r.cfg.Validate(req, in); invalid != nil {
+		if invalid := r.cfg.Validate(req, j.Input); invalid != nil {
 			// The first request with this key may have got in, and run, meanwhile.
 			if rec, err := r.find(req.Context(), s); !errors.Is(err, ErrNotFound) {
 				return rec, err
 			}
 			return Record{}, invalid
 		}
+	} else if m, ok := r.cfg.Backend.(*Memory); ok && len(body) <= smallInput {
+		return m.submit(req.Context(), s, j) // nobody has seen j, so the job need not decode it again
 	}
 	return r.cfg.Backend.Submit(req.Context(), s)
 }
@@ -129,6 +135,10 @@ func belowRequest(r *http.Request, id string) string {
 			u = sent
 		}
 	}
-	// Join cleans the path too: "//host" would name another server.
-	return path.Join("/", u.EscapedPath(), id)
+	// The path is cleaned too: "//host" would name another server.
+	location := u.EscapedPath() + "/" + id
+	if location[0] != '/' {
+		location = "/" + location
+	}
+	return path.Clean(location)
 }

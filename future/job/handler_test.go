@@ -194,6 +194,30 @@ func TestTheBodyIsBoundedAndWhole(t *testing.T) {
 	problemOf(t, post(h, "", strings.Repeat(" ", 1<<20+1)), http.StatusRequestEntityTooLarge)
 }
 
+func TestABodyThatIsLongerThanItClaims(t *testing.T) {
+	h := route(job.Config[int]{}, echo)
+	r := httptest.NewRequest(http.MethodPost, "/jobs", iotest.OneByteReader(strings.NewReader("123456")))
+	r.ContentLength = 2
+	assert.Equal(t, "123456", string(poll(t, h, serve(h, r)).Result))
+
+	r = httptest.NewRequest(http.MethodPost, "/jobs", io.MultiReader(strings.NewReader("1"), iotest.ErrReader(io.ErrUnexpectedEOF)))
+	r.ContentLength = 2
+	assert.Equal(t, "incomplete_body", problemOf(t, serve(h, r), http.StatusBadRequest).Code)
+}
+
+func TestEachAttemptGetsTheInputAsItWasSent(t *testing.T) {
+	for _, validate := range []func(*http.Request, []int) error{nil, func(_ *http.Request, in []int) error { in[0] = 7; return nil }} {
+		var seen []int
+		m := job.NewMemory(job.MemoryConfig{})
+		post(route(job.Config[[]int]{Backend: m, Validate: validate, Retry: retry.Policy{Attempts: 2, Base: -1}}, func(_ context.Context, j *job.Job[[]int]) (any, error) {
+			seen, j.Input[0] = append(seen, j.Input[0]), 9
+			return nil, assert.AnError
+		}), "", "[1]")
+		require.NoError(t, m.Close(t.Context()))
+		assert.Equal(t, []int{1, 1}, seen)
+	}
+}
+
 func TestABodyEatenByFormValueIsNotAnEmptyInput(t *testing.T) {
 	logs := testkit.CaptureLogs(t)
 	h := route(job.Config[any]{Scope: func(r *http.Request) string { return r.FormValue("user") }}, echo)

@@ -57,6 +57,10 @@ type MemoryConfig struct {
 type Memory struct {
 	cfg    MemoryConfig
 	limits usage
+	// The executor is a bulkhead pool. It is known to cut a task loose from its
+	// submitter's context, and its tasks are interchangeable, where another
+	// executor may choose a task's place by its context.
+	pooled bool
 
 	mu      sync.Mutex
 	runners map[string]Runner
@@ -107,8 +111,9 @@ func NewMemory(cfg MemoryConfig) *Memory {
 		limits[unfinishedJobs] = defaultWorkers + defaultQueue
 		cfg.Executor = bulkhead.NewPool(bulkhead.PoolConfig{Name: cfg.Name, Workers: defaultWorkers, Queue: 2 * defaultQueue})
 	}
+	_, pooled := cfg.Executor.(*bulkhead.Pool)
 	return &Memory{
-		cfg: cfg, limits: limits, runners: map[string]Runner{},
+		cfg: cfg, pooled: pooled, limits: limits, runners: map[string]Runner{},
 		byID: map[string]*entry{}, byKey: map[string]*entry{}, scopes: map[string]*usage{},
 	}
 }
@@ -128,14 +133,25 @@ func (m *Memory) Register(kind string, run Runner) {
 
 // Submit implements [Backend]. It waits for as long as the executor does.
 func (m *Memory) Submit(ctx context.Context, s Submission) (Record, error) {
-	// The executor's wait ends with ctx or with Close. The link to ctx is cut
-	// once the job is accepted, so even an executor that hands its caller's
-	// context to the task cannot let a disconnect cancel the job.
-	wait, stopWait := context.WithCancelCause(context.WithoutCancel(ctx))
+	return m.submit(ctx, s, nil)
+}
+
+func (m *Memory) submit(ctx context.Context, s Submission, decoded any) (Record, error) {
+	// The executor's wait ends with ctx or with Close.
+	var wait context.Context
+	var stopWait context.CancelCauseFunc
+	var unlink func() bool
+	if m.pooled {
+		wait, stopWait = context.WithCancelCause(ctx)
+		defer stopWait(nil)
+	} else {
+		// The link to ctx is cut once the job is accepted, so even an executor that
+		// hands its caller's context to the task cannot let a disconnect cancel the job.
+		wait, stopWait, unlink = linkedTo(ctx)
+		defer unlink()
+	}
 	e := newEntry(wait, s)
-	e.stop = stopWait
-	unlink := context.AfterFunc(ctx, func() { stopWait(fault.ContextErr(ctx)) })
-	defer unlink()
+	e.stop, e.decoded = stopWait, decoded
 
 	for {
 		if err := fault.ContextErr(ctx); err != nil {
@@ -151,7 +167,9 @@ func (m *Memory) Submit(ctx context.Context, s Submission) (Record, error) {
 				return Record{}, err
 			}
 			return m.offer(wait, e, func(ctx context.Context) {
-				unlink()
+				if unlink != nil {
+					unlink()
+				}
 				m.start(ctx, e)
 			})
 		}
@@ -162,6 +180,12 @@ func (m *Memory) Submit(ctx context.Context, s Submission) (Record, error) {
 		}
 		m.awaitAnswerAndUnlock(ctx, first)
 	}
+}
+
+// linkedTo returns a context with ctx's values, which ends with ctx until unlink is called.
+func linkedTo(ctx context.Context) (linked context.Context, stop context.CancelCauseFunc, unlink func() bool) {
+	linked, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	return linked, cancel, context.AfterFunc(ctx, func() { cancel(fault.ContextErr(ctx)) })
 }
 
 // awaitAnswerAndUnlock holds a duplicate back until the executor has answered
@@ -185,7 +209,7 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 	defer func() { // also if the executor panics
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if refused && !m.closed && m.spareTasks > m.taskless && m.poolIsFull(err) {
+		if refused && !m.closed && m.spareTasks > m.taskless && m.pooled && errors.Is(err, bulkhead.ErrFull) {
 			accepted, err, e.taskless = true, nil, true
 			m.taskless++
 		}
@@ -208,14 +232,6 @@ func (m *Memory) offer(ctx context.Context, e *entry, task func(context.Context)
 	}
 	accepted = err == nil
 	return rec, err
-}
-
-// poolIsFull reports whether err means only that a pool's queue is full. Another
-// kind of executor may have chosen a task's place by its context, so its tasks are
-// not interchangeable.
-func (m *Memory) poolIsFull(err error) bool {
-	_, pool := m.cfg.Executor.(*bulkhead.Pool)
-	return pool && errors.Is(err, bulkhead.ErrFull)
 }
 
 // Find implements [Finder].

@@ -6,15 +6,21 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/asynckit/asynckit/fault/problem"
 )
 
+// A statusBuffer is large enough for a status without its problem and result.
+type statusBuffer [320]byte
+
+var statusBuffers = sync.Pool{New: func() any { return new(statusBuffer) }}
+
 func writeStatus(w http.ResponseWriter, r *http.Request, rec *Record, poll time.Duration) {
 	header := w.Header()
-	header["Content-Type"] = []string{"application/json"}
-	header["X-Content-Type-Options"] = []string{"nosniff"}
+	values := []string{"application/json", "nosniff"} // one allocation for both
+	header["Content-Type"], header["X-Content-Type-Options"] = values[:1:1], values[1:]
 	if r.Method == http.MethodPost || !rec.State.Finished() {
 		problem.SetRetryAfter(header, poll)
 	}
@@ -24,7 +30,9 @@ func writeStatus(w http.ResponseWriter, r *http.Request, rec *Record, poll time.
 
 	// This is the JSON of a [Status], written by hand: the encoder would scan
 	// the whole result again for every poll. Ids and states need no escaping.
-	b := append(append(make([]byte, 0, 320), `{"id":"`...), rec.ID...)
+	buffer := statusBuffers.Get().(*statusBuffer)
+	defer statusBuffers.Put(buffer)
+	b := append(append(buffer[:0], `{"id":"`...), rec.ID...)
 	b = append(append(append(b, `","status":"`...), rec.State...), '"')
 	b = appendTime(b, `,"created_at":"`, rec.CreatedAt)
 	b = appendTime(b, `,"started_at":"`, rec.StartedAt)

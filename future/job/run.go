@@ -56,10 +56,14 @@ func (r *Resource[In, Out]) run(ctx context.Context, t Task) {
 }
 
 func (r *Resource[In, Out]) call(ctx context.Context, t *Task) (json.RawMessage, error) {
-	j := &Job[In]{ID: t.ID, Scope: t.Scope, Params: maps.Clone(t.Params), Attempt: t.Attempt, progress: t.Progress}
-	if err := unmarshal(t.Input, &j.Input); err != nil {
-		return nil, retry.Permanent(fmt.Errorf("decoding the input: %w", err))
+	j, decoded := t.decoded.(*Job[In])
+	if !decoded {
+		j = new(Job[In])
+		if err := unmarshal(t.Input, &j.Input); err != nil {
+			return nil, retry.Permanent(fmt.Errorf("decoding the input: %w", err))
+		}
 	}
+	j.ID, j.Scope, j.Params, j.Attempt, j.progress = t.ID, t.Scope, maps.Clone(t.Params), t.Attempt, t.Progress
 	out, err := r.fn(ctx, j)
 	if err != nil {
 		return nil, err

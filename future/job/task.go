@@ -50,6 +50,7 @@ func (m *Memory) unlockAndRun(ctx context.Context, e *entry) {
 	e.rec.State, e.rec.StartedAt, e.stop = Running, time.Now().UTC(), stop
 	r := &memoryRun{m, e, e.attempt}
 	runner, task := m.runners[e.Kind], Task{Ref: e.Ref, Params: e.params, Input: e.input, Fields: e.fields, Attempt: e.attempt}
+	task.decoded, e.decoded = e.decoded, nil
 	m.mu.Unlock()
 
 	task.Progress, task.Finish, task.Retry = r.progress, r.finish, r.retry
