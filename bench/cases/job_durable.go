@@ -2,6 +2,7 @@ package cases
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"sync/atomic"
@@ -14,12 +15,11 @@ import (
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
 	"github.com/asynckit/asynckit/contrib/postgres"
-	"github.com/asynckit/asynckit/contrib/postgres/postgrestest"
 	"github.com/asynckit/asynckit/future/job"
 )
 
 // Plain River does less in these cases: it has no scopes, keys or limits, and it
-// keeps no result.
+// keeps no result. Its tables are those that Migrate makes.
 
 const durableClients = 16
 
@@ -63,34 +63,45 @@ func init() {
 	}
 }
 
-// durablePool starts a server whose commits wait for the disk, and has a
-// connection for each client. River's tables are those that Migrate makes.
+// durablePool has a connection for each client, to a database in the given state.
 func durablePool(b *testing.B, load durableLoad) *pgxpool.Pool {
-	settings := []string{"fsync = on", "max_wal_size = 4GB"}
-	if load.slowCommits {
-		settings = append(settings, "commit_delay = 5000", "commit_siblings = 0")
-	}
-	pool, err := pgxpool.New(b.Context(), postgrestest.NewServer(b, settings...).URL()+"&pool_max_conns="+strconv.Itoa(durableClients))
-	check(err)
-	b.Cleanup(pool.Close)
-	check(postgres.Migrate(b.Context(), pool))
 	logger := slog.Default()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	b.Cleanup(func() { slog.SetDefault(logger) })
+
+	var url string
+	if load.stored == 0 {
+		url = migratedDatabase(b)
+	} else {
+		url = filledDatabase(b, load.stored)
+	}
+	url += "&pool_max_conns=" + strconv.Itoa(durableClients)
+	if load.slowCommits {
+		url += "&commit_delay=5000&commit_siblings=0"
+	}
+	pool, err := pgxpool.New(b.Context(), url)
+	check(err)
+	b.Cleanup(pool.Close)
 	return pool
 }
 
-// durableFill runs a statement that inserts $1 rows, and lets the database settle.
-func durableFill(b *testing.B, pool *pgxpool.Pool, rows int, insert string) {
-	if rows == 0 || b.N == 1 { // a run of one is only the benchmark's trial
-		return
+// filled has the databases of filledDatabase, which are too slow to make for each round.
+var filled = map[int]string{}
+
+// filledDatabase has so many finished jobs in our table and in River's, and no others.
+func filledDatabase(b *testing.B, jobs int) (url string) {
+	if filled[jobs] == "" {
+		filled[jobs] = migratedDatabase(b)
+		runSQL(b, filled[jobs], fmt.Sprintf(`
+			INSERT INTO asynckit.job (id, kind, scope, key, fingerprint, state, result, river_id, retention, expires_at)
+			SELECT 'job_' || upper(left(md5(n::text), 26)), 'report', 'ann', md5(n::text) || md5(n::text), md5(n::text) || md5(n::text),
+				'completed', '{}', 0, '1 day', now() + '1 day'::interval + n * '1 ms'::interval
+			FROM generate_series(1, %[1]d) n;
+			INSERT INTO asynckit.river_job (kind, args, max_attempts, state, finalized_at)
+			SELECT 'report', '{}', 25, 'completed', now() FROM generate_series(1, %[1]d)`, jobs), "VACUUM ANALYZE", "CHECKPOINT")
 	}
-	_, err := pool.Exec(b.Context(), insert, rows)
-	check(err)
-	for _, sql := range []string{"VACUUM ANALYZE", "CHECKPOINT"} {
-		_, err := pool.Exec(b.Context(), sql)
-		check(err)
-	}
+	runSQL(b, filled[jobs], `DELETE FROM asynckit.job WHERE river_id <> 0`, fmt.Sprint(`DELETE FROM asynckit.river_job WHERE id > `, jobs), "VACUUM")
+	return filled[jobs]
 }
 
 func durableResource(b *testing.B, pool *pgxpool.Pool, fn func()) *job.Resource[jobPayload, struct{}] {
@@ -134,10 +145,6 @@ func durableSubmits(b *testing.B, pool *pgxpool.Pool, load durableLoad, submit f
 
 func durableSubmitOurs(b *testing.B, load durableLoad) {
 	pool := durablePool(b, load)
-	durableFill(b, pool, load.stored, `
-		INSERT INTO asynckit.job (id, kind, scope, key, fingerprint, state, result, river_id, retention, expires_at)
-		SELECT 'job_' || left(md5(n::text), 26), 'report', 'ann', md5(n::text) || md5(n::text), md5(n::text), 'completed', '{}', 0, '1 day', now() + '1 day'
-		FROM generate_series(1, $1) n`)
 	r := durableResource(b, pool, func() { <-b.Context().Done() })
 	durableSubmits(b, pool, load, func(tx pgx.Tx, key string) (err error) {
 		req := job.Request[jobPayload]{Scope: "ann", Key: key, Input: durablePayload}
@@ -152,9 +159,6 @@ func durableSubmitOurs(b *testing.B, load durableLoad) {
 
 func durableSubmitRiver(b *testing.B, load durableLoad) {
 	pool := durablePool(b, load)
-	durableFill(b, pool, load.stored, `
-		INSERT INTO asynckit.river_job (kind, args, max_attempts, state, finalized_at)
-		SELECT 'report', '{}', 25, 'completed', now() FROM generate_series(1, $1)`)
 	client := durableRiver(b, pool, 0, func() { <-b.Context().Done() })
 	check(client.Start(context.Background()))
 	durableSubmits(b, pool, load, func(tx pgx.Tx, _ string) (err error) {

@@ -22,7 +22,7 @@ func init() {
 	add(Case{
 		Name: "lease/handover", What: handover, N: 100, Metric: "p99-ns",
 		Ours: func(b *testing.B) {
-			url := leaseDatabase(b)
+			url := migratedDatabase(b)
 			leaseHandover(b, leaseOurs(b, url, 1), leaseOurs(b, url, 1))
 		},
 		// It does less: no renewal, no token, nothing on disk, and a connection for each waiter.
@@ -33,20 +33,13 @@ func init() {
 	}, Case{
 		Name: "lease/handover/pgbouncer", What: handover, Varied: true, N: 100, Metric: "p99-ns",
 		Ours: func(b *testing.B) {
-			url := postgrestest.PgBouncer(b, leaseDatabase(b))
+			url := postgrestest.PgBouncer(b, migratedDatabase(b))
 			leaseHandover(b, leaseOurs(b, url, 1), leaseOurs(b, url, 1))
 		},
 	}, Case{
 		Name: "lease/limit", What: "Make 20 ms calls from 60 callers on three pools, ten at once.", Varied: true, N: 600, Metric: "x-ideal",
 		Ours: leaseLimit,
 	})
-}
-
-// leaseDatabase starts a server whose commits wait for the disk.
-func leaseDatabase(b *testing.B) (url string) {
-	url = postgrestest.NewServer(b, "fsync = on").URL()
-	check(postgres.Migrate(b.Context(), leasePool(b, url)))
-	return url
 }
 
 func leasePool(b *testing.B, url string) *pgxpool.Pool {
@@ -104,7 +97,7 @@ func leaseHandover(b *testing.B, locks ...leaseLock) {
 
 func leaseLimit(b *testing.B) {
 	const slots, call = 10, 20 * time.Millisecond
-	url := leaseDatabase(b)
+	url := migratedDatabase(b)
 	locks := []leaseLock{leaseOurs(b, url, slots), leaseOurs(b, url, slots), leaseOurs(b, url, slots)}
 	b.ResetTimer()
 	spread(b, 60, func(id, ops int) {

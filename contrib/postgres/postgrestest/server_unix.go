@@ -4,9 +4,10 @@ package postgrestest
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os"
 	"os/exec"
 	"os/user"
@@ -55,10 +56,12 @@ printf '%s\nunix_socket_dir = %s\nauth_file = %s/users\n' "$3" "$1" "$1" >"$1/in
 printf '%s\n' "$4" >"$1/users"
 "$2" -q "$1/ini" >&2 &
 while kill -0 $! && [ ! -S "$1/.s.PGSQL.5432" ]; do sleep 0.02; done
-kill -0 $! && echo ready && read -r _
+status=1
+kill -0 $! && status=0 && echo ready && read -r _
 kill -KILL $!
 wait
 rm -rf "$1"
+exit $status
 `
 
 // installs are where packages put the programs that they keep off the PATH.
@@ -110,9 +113,18 @@ func supervise(script string, args ...string) (_ *process, err error) {
 		}
 	}()
 
-	var log bytes.Buffer
+	// It is read through this handle, which outlasts the directory.
+	log, err := os.Create(filepath.Join(dir, "output"))
+	if err != nil {
+		return nil, err
+	}
+	output := func() []byte {
+		defer log.Close()
+		text, _ := io.ReadAll(io.NewSectionReader(log, 0, math.MaxInt64))
+		return text
+	}
 	cmd := exec.Command("/bin/sh", append([]string{"-c", script, "postgrestest", dir}, args...)...)
-	cmd.Dir, cmd.Stderr = "/", &log
+	cmd.Dir, cmd.Stderr = "/", log
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C"} // none of the user's PG* settings
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}       // so that Ctrl-C spares it
 	if os.Geteuid() == 0 {
@@ -127,14 +139,14 @@ func supervise(script string, args ...string) (_ *process, err error) {
 	}
 	p := &process{dir: dir, input: stdin, output: bufio.NewScanner(stdout)}
 	p.stop = func() error {
-		if err := errors.Join(stdin.Close(), cmd.Wait()); err != nil {
-			return fmt.Errorf("%w\n%s", err, &log)
+		err := errors.Join(stdin.Close(), cmd.Wait())
+		if text := output(); err != nil {
+			return fmt.Errorf("%w\n%s", err, text)
 		}
 		return nil
 	}
 	if !p.output.Scan() {
-		_ = p.stop() // the log says more than the exit status
-		return nil, fmt.Errorf("the server did not start:\n%s", &log)
+		return nil, fmt.Errorf("the server did not start: %w", p.stop())
 	}
 	return p, nil
 }

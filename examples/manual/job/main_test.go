@@ -1,0 +1,8 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// completed ann in 2026
+	// 202 true
+}
