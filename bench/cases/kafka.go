@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"math/rand/v2"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/asynckit/asynckit/contrib/kafka"
 )
@@ -33,6 +35,9 @@ func init() {
 	few, slow := even, even
 	few.records = 50 // one at a time, the rate does not depend on their number
 	slow.slow = true
+	fiveKeys := kafkaLoad{records: 50_000, partitions: 1, keys: 5}
+	fiveKeysSingly := kafkaLoad{records: 250, partitions: 1, keys: 5, takes: 5 * ms}
+	quick := kafkaLoad{records: 200_000, partitions: 1, keys: 1000, takes: time.Microsecond}
 	const what = "One record of a partition with 1000 keys and a 5 ms handler, "
 	for _, c := range []Case{
 		{
@@ -46,6 +51,16 @@ func init() {
 		{
 			Name: "kafka/consume-with-slow-records", What: what + "of which 1% take 500 ms.", Target: 2,
 			Ours: slow.run(kafkaOurs), Peers: []Peer{kafkaLanes(slow)},
+		},
+		{
+			Name: "kafka/batch-five-keys", Target: 50,
+			What: "One record of a partition with five keys, when a call takes 5 ms whatever its size, beside our own consumer of single records.",
+			Ours: fiveKeys.run(kafkaBatches(5 * ms)), Peers: []Peer{{"kafka.New", fiveKeysSingly.run(kafkaOurs)}},
+		},
+		{
+			Name: "kafka/batch-1µs-on-cpu", Target: 1,
+			What: "One record of a partition with 1000 keys and 1 µs of work, in batches, beside 64 hashed lanes that track no offsets.",
+			Ours: quick.run(kafkaBatches(0)), Peers: []Peer{kafkaLanes(quick), kafkaSerial(quick)},
 		},
 	} {
 		c.N, c.Metric = 1, "ns/record"
@@ -71,10 +86,21 @@ func init() {
 			N: 1, Metric: "ns/record", Ours: load.run(kafkaOurs), Peers: peers,
 		})
 	}
+
+	for name, load := range map[string]kafkaLoad{
+		"100-partitions": {records: 200_000, partitions: 100, keys: 10_000, takes: time.Microsecond},
+		"100000-keys":    {records: 200_000, partitions: 1, keys: 100_000, takes: time.Microsecond},
+		"zipf-keys":      {records: 200_000, partitions: 1, keys: 1000, takes: time.Microsecond, zipf: true},
+	} {
+		add(Case{
+			Name: "kafka/batch-1µs-on-cpu/" + name, What: "One record, in a batch, with its key in order.", Varied: true,
+			N: 1, Metric: "ns/record", Ours: load.run(kafkaBatches(0)), Peers: []Peer{kafkaLanes(load)},
+		})
+	}
 }
 
-// run times a consumer from the start of its first record to the end of its
-// last, which leaves out joining the group. Each run has other records, since
+// run times a consumer from its first fetch to the end of its last record, which
+// leaves out joining the group. Each run has other records, since
 // where the slow ones fall matters; every contender gets the same series.
 func (l kafkaLoad) run(consume kafkaConsumer) func(*testing.B) {
 	var seed uint64
@@ -85,12 +111,16 @@ func (l kafkaLoad) run(consume kafkaConsumer) func(*testing.B) {
 			cluster := l.cluster(seed)
 			ctx, cancel := context.WithCancel(context.Background())
 			start := sync.OnceValue(time.Now)
+			cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Count: -1, When: func(kmsg.Request) bool {
+				start()
+				return false
+			}})
 			var finished atomic.Int64
+			runtime.GC() // of what making the load left behind
 			consume(ctx, cluster.ListenAddrs(), func(r *kgo.Record) {
-				began := start()
 				work(l.takes * time.Duration(r.Value[0]))
 				if finished.Add(1) == int64(l.records) {
-					total += time.Since(began)
+					total += time.Since(start())
 					cancel()
 				}
 			})
@@ -128,20 +158,40 @@ func (l kafkaLoad) cluster(seed uint64) *kfake.Cluster {
 	return cluster
 }
 
+func kafkaConfig(brokers []string) kafka.Config {
+	return kafka.Config{Brokers: brokers, Group: "g", Topics: []string{"t"}}
+}
+
 func kafkaOurs(ctx context.Context, brokers []string, handle func(*kgo.Record)) {
-	cfg := kafka.Config{Brokers: brokers, Group: "g", Topics: []string{"t"}}
-	check(kafka.New(cfg, func(_ context.Context, r *kgo.Record) error { handle(r); return nil }).Run(ctx))
+	check(kafka.New(kafkaConfig(brokers), func(_ context.Context, r *kgo.Record) error { handle(r); return nil }).Run(ctx))
+}
+
+// kafkaBatches is our consumer of batches, each of which takes perCall besides its records' work.
+func kafkaBatches(perCall time.Duration) kafkaConsumer {
+	return func(ctx context.Context, brokers []string, handle func(*kgo.Record)) {
+		check(kafka.NewBatch(kafkaConfig(brokers), kafka.BatchConfig{}, func(_ context.Context, records []*kgo.Record) error {
+			work(perCall)
+			for _, r := range records {
+				handle(r)
+			}
+			return nil
+		}).Run(ctx))
+	}
 }
 
 // kafkaPoll is a plain franz-go loop. It commits what was polled, finished or not.
 func kafkaPoll(ctx context.Context, brokers []string, each func(*kgo.Record)) {
+	kafkaPollFetches(ctx, brokers, func(fetches kgo.Fetches) { fetches.EachRecord(each) })
+}
+
+func kafkaPollFetches(ctx context.Context, brokers []string, each func(kgo.Fetches)) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"),
 		kgo.FetchMaxWait(250*time.Millisecond))
 	check(err)
 	defer client.Close()
 	for fetches := client.PollFetches(ctx); ctx.Err() == nil; fetches = client.PollFetches(ctx) {
 		check(fetches.Err())
-		fetches.EachRecord(each)
+		each(fetches)
 	}
 }
 
