@@ -131,6 +131,10 @@ func (cfg Config) policy() retry.Policy {
 	return p
 }
 
+// slack is the memory beyond MaxBytes that each of two things may take: the
+// fetches that the client holds, and those that are kept whole.
+func (cfg *Config) slack() int { return cfg.MaxBytes / 8 }
+
 func (cfg BatchConfig) withDefaults() BatchConfig {
 	cfg.Size = positive("BatchConfig.Size", cfg.Size, 500)
 	cfg.Bytes = positive("BatchConfig.Bytes", cfg.Bytes, 1<<20)

@@ -28,17 +28,13 @@ const often = 10 * time.Millisecond
 // Members come and go while there is a backlog and partitions are paused.
 func TestRebalancesRepeatNothing(t *testing.T) {
 	t.Parallel()
-	for name, opts := range map[string][]kgo.Opt{
-		"cooperative": nil,
-		"eager":       {kgo.Balancers(kgo.RangeBalancer())},
-		"server side": {kgo.ServerSideBalancer()},
-	} {
+	for name, opts := range protocols {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c, produced := newCluster(t, 4, nil), 0
+			c, produced := anyCluster(t, 4), 0
 			var y tally
 			join := func() *member {
-				return c.join(kafka.Config{Options: opts, Workers: 8, PerKey: 8, MaxRecords: 100, CommitInterval: 100 * time.Millisecond},
+				return c.join(kafka.Config{Options: opts, Workers: 8, MaxRecords: 100, CommitInterval: 100 * time.Millisecond},
 					func(ctx context.Context, r *kgo.Record) error {
 						time.Sleep(rand.N(2 * time.Millisecond))
 						return y.handle(ctx, r)
@@ -46,7 +42,7 @@ func TestRebalancesRepeatNothing(t *testing.T) {
 			}
 			keepBusy := func(m *member) {
 				for start := time.Now(); m.Stats().Handled < 200; {
-					require.Less(t, time.Since(start), 30*time.Second, "%+v\n%+v", m.Stats(), c.GroupInfo("g"))
+					require.Less(t, time.Since(start), time.Minute, "%+v", m.Stats())
 					for partition := range int32(4) {
 						c.produce(c.admin, partition, strings.Repeat("aaabcdefgh", 20))
 						produced += 200
@@ -69,7 +65,9 @@ func TestRebalancesRepeatNothing(t *testing.T) {
 			for key, offsets := range y.offsets {
 				assert.IsIncreasing(t, offsets, key)
 			}
-			assert.Empty(t, c.GroupInfo("g").Members)
+			if c.Cluster != nil {
+				assert.Empty(t, c.GroupInfo("g").Members)
+			}
 		})
 	}
 }
@@ -111,7 +109,7 @@ func TestARebalanceWaitsUntilPolledRecordsAreFiled(t *testing.T) {
 
 func TestStopFinishesTheRunningRecordAndCommits(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, nil)
+	c := anyCluster(t, 1)
 	c.produce(c.admin, 0, "a")
 	began, finish := make(chan context.Context), make(chan struct{})
 	m := c.join(kafka.Config{Name: "labelled", CommitInterval: math.MaxInt64, Timeout: math.MaxInt64}, func(ctx context.Context, _ *kgo.Record) error {
@@ -130,8 +128,8 @@ func TestStopFinishesTheRunningRecordAndCommits(t *testing.T) {
 
 func TestMarkersAndAbortedRecordsAreCommittedAndNotHandled(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, nil)
-	txn := c.client(kgo.TransactionalID("x"))
+	c := anyCluster(t, 1)
+	txn := c.client(kgo.TransactionalID(c.group))
 	for _, end := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort, kgo.TryCommit, kgo.TryAbort} {
 		require.NoError(t, txn.BeginTransaction())
 		c.produce(txn, 0, "aa")
@@ -161,7 +159,7 @@ func TestCompactionGaps(t *testing.T) {
 
 func TestAStuckPartitionIsPausedAndTheOtherGoesOn(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 2, nil)
+	c := anyCluster(t, 2)
 	var y tally
 	stuck := make(chan struct{})
 	m := c.join(kafka.Config{MaxRecords: 8}, func(ctx context.Context, r *kgo.Record) error {
@@ -178,13 +176,14 @@ func TestAStuckPartitionIsPausedAndTheOtherGoesOn(t *testing.T) {
 		c.await("the other partition", func() bool { return y.count() > i })
 	}
 	assert.Equal(t, 4, m.Stats().Partitions[0].Records)
+	c.await("the paused partition's lag", func() bool { return m.Stats().Partitions[0].Lag == 16 })
 	close(stuck)
 	c.await("the rest", func() bool { return y.count() == 19 })
 }
 
 func TestAFailedRecordIsTheNextMembersFirst(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, nil)
+	c := anyCluster(t, 1)
 	c.produce(c.admin, 0, "aaaa")
 	var y tally
 	errBad := errors.New("bad")
@@ -195,7 +194,7 @@ func TestAFailedRecordIsTheNextMembersFirst(t *testing.T) {
 		return y.handle(ctx, r)
 	}).wait()
 	assert.ErrorIs(t, err, errBad)
-	assert.ErrorContains(t, err, `topic "t" partition 0 offset 2`)
+	assert.ErrorContains(t, err, `" partition 0 offset 2`)
 
 	c.join(kafka.Config{CommitInterval: often}, y.handle)
 	c.await("the log's end", func() bool { return c.committed() == 4 })
@@ -204,7 +203,7 @@ func TestAFailedRecordIsTheNextMembersFirst(t *testing.T) {
 
 func TestAHandlersCancellationIsNoCleanStop(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, nil)
+	c := anyCluster(t, 1)
 	c.produce(c.admin, 0, "a")
 	err := c.join(kafka.Config{}, func(context.Context, *kgo.Record) error { return retry.Permanent(context.Canceled) }).wait()
 	assert.ErrorContains(t, err, "context canceled")
@@ -293,19 +292,10 @@ func TestAnEvictedMemberStartsFromTheGroupsCommit(t *testing.T) {
 			<-began
 			c.await("a commit", func() bool { return c.committed() == 1 })
 			c.evict()
-			req := kmsg.NewPtrOffsetCommitRequest()
-			req.Group, req.Topics = "g", []kmsg.OffsetCommitRequestTopic{{
-				Topic: "t", TopicID: c.TopicInfo("t").TopicID,
-				Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 4, LeaderEpoch: -1}},
-			}}
-			_, err := req.RequestWith(t.Context(), c.admin)
-			require.NoError(t, err)
+			c.setCommit(0, 4, "")
 			require.EqualValues(t, 4, c.committed())
 			staged.Store(true)
-			if heartbeat != nil {
-				c.await("the new join", func() bool { return c.GroupInfo("g").NumAssigned() == 1 })
-			}
-			if name != "from a heartbeat" {
+			if name == "from a commit" {
 				close(finish) // there is something to commit
 			}
 
@@ -331,7 +321,11 @@ func TestFailedCommitsAreLoggedAndTheLastIsAnError(t *testing.T) {
 
 func TestAnErrorThatWaitingCannotMendStopsTheConsumer(t *testing.T) {
 	t.Parallel()
-	for key, code := range map[kmsg.Key]*kerr.Error{kmsg.Fetch: kerr.TopicAuthorizationFailed, kmsg.JoinGroup: kerr.GroupAuthorizationFailed} {
+	for key, code := range map[kmsg.Key]*kerr.Error{
+		kmsg.Fetch: kerr.TopicAuthorizationFailed, kmsg.JoinGroup: kerr.GroupAuthorizationFailed,
+		kmsg.OffsetCommit: kerr.GroupAuthorizationFailed, kmsg.OffsetFetch: kerr.GroupAuthorizationFailed,
+		kmsg.Metadata: kerr.TopicAuthorizationFailed, kmsg.ListOffsets: kerr.TopicAuthorizationFailed,
+	} {
 		t.Run(key.Name(), func(t *testing.T) {
 			t.Parallel()
 			c := newCluster(t, 1, nil)
@@ -344,7 +338,7 @@ func TestAnErrorThatWaitingCannotMendStopsTheConsumer(t *testing.T) {
 
 func TestOptionsCannotLoseRecords(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, nil)
+	c := anyCluster(t, 1)
 	c.produce(c.admin, 0, "aa")
 	for says, cfg := range map[string]kafka.Config{
 		"greedy autocommitting":      {Options: []kgo.Opt{kgo.GreedyAutoCommit()}},

@@ -11,7 +11,9 @@ import (
 
 	"github.com/asynckit/asynckit/contrib/kafka"
 	"github.com/asynckit/asynckit/deadline/retry"
+	"github.com/asynckit/asynckit/mdc"
 	"github.com/asynckit/asynckit/shutdown"
+	"github.com/asynckit/asynckit/telemetry"
 )
 
 // broker starts an in-process cluster whose topic "orders" has the values, all
@@ -87,4 +89,62 @@ func Example_deadLetter() {
 	s := consumer.Stats()
 	fmt.Println(err, s.Handled, s.DeadLettered)
 	// Output: <nil> 1 1
+}
+
+func ExampleNewBatch() {
+	brokers, _, stop := broker("placed", "paid", "shipped")
+	defer stop()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	cfg := kafka.Config{Brokers: brokers, Group: "billing", Topics: []string{"orders"}}
+	storeAll := func(_ context.Context, records []*kgo.Record) error {
+		for _, r := range records {
+			fmt.Printf("%s %s\n", r.Key, r.Value)
+			if string(r.Value) == "shipped" {
+				cancel()
+			}
+		}
+		return nil
+	}
+
+	consumer := kafka.NewBatch(cfg, kafka.BatchConfig{}, func(ctx context.Context, records []*kgo.Record) error {
+		return storeAll(ctx, records) // in one transaction
+	})
+
+	if err := consumer.Run(ctx); err != nil {
+		log.Print(err)
+	}
+	// Output:
+	// order-7 placed
+	// order-7 paid
+	// order-7 shipped
+}
+
+func ExamplePropagate() {
+	brokers, _, stop := broker()
+	defer stop()
+	var propagator telemetry.Propagator // otelasync.Propagator(tel), for traces too
+
+	producer, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kafka.Propagate(propagator))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer producer.Close()
+	request := mdc.WithRequestID(context.Background(), "r-42") // as mdc.Middleware does
+	if err := producer.ProduceSync(request, &kgo.Record{Topic: "orders"}).FirstErr(); err != nil {
+		log.Print(err)
+	}
+
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	cfg := kafka.Config{Brokers: brokers, Group: "billing", Topics: []string{"orders"}, Propagator: propagator}
+	err = kafka.New(cfg, func(ctx context.Context, _ *kgo.Record) error {
+		fmt.Println(mdc.Attrs(ctx))
+		cancel()
+		return nil
+	}).Run(ctx)
+	if err != nil {
+		log.Print(err)
+	}
+	// Output: [topic=orders partition=0 offset=0 request_id=r-42]
 }

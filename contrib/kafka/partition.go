@@ -251,8 +251,8 @@ func (c *Consumer) shareLocked() (records, bytes int) {
 }
 
 // shortOfMemoryLocked reports whether partitions must keep to their shares of
-// MaxBytes. Until then they may pass them, which adds at most a quarter.
-func (c *Consumer) shortOfMemoryLocked() bool { return c.memory >= c.cfg.MaxBytes/4 }
+// MaxBytes. Until then they may pass them, which adds at most the slack.
+func (c *Consumer) shortOfMemoryLocked() bool { return c.memory >= c.cfg.slack() }
 
 func (p *partition) setPausedLocked(paused bool) {
 	if p.paused == paused {

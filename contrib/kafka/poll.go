@@ -124,8 +124,8 @@ func (s *sizer) choose(total, partition int) (int32, int32) {
 	return int32(min(max(fetch, 1), float64(s.maxFetch))), int32(min(part, float64(s.maxPartition)))
 }
 
-// sizeFetches keeps what the client holds near a quarter of MaxBytes. It returns
-// a partition's share of MaxBytes.
+// sizeFetches keeps what the client holds near the slack. It returns a
+// partition's share of MaxBytes.
 func (m *member) sizeFetches() (share int) {
 	c := m.c
 	c.mu.Lock()
@@ -135,6 +135,6 @@ func (m *member) sizeFetches() (share int) {
 		partition = share // any more would be dropped
 	}
 	c.mu.Unlock()
-	m.UpdateFetchMaxBytes(m.sizer.choose(c.cfg.MaxBytes/4, partition))
+	m.UpdateFetchMaxBytes(m.sizer.choose(c.cfg.slack(), partition))
 	return share
 }
