@@ -307,14 +307,16 @@ func TestAnEvictedMemberStartsFromTheGroupsCommit(t *testing.T) {
 	}
 }
 
-func TestFailedCommitsAreLoggedAndTheLastIsAnError(t *testing.T) {
+func TestFailedCommitsAreLoggedAndRepeated(t *testing.T) {
 	logs := testkit.CaptureLogs(t)
 	c := newCluster(t, 1, nil)
 	c.produce(c.admin, 0, "a")
-	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownServerError, Count: -1})
-	m := c.join(kafka.Config{CommitInterval: often, DrainTimeout: often}, new(tally).handle)
+	fault := c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownServerError, Count: -1})
+	m := c.join(kafka.Config{CommitInterval: often}, new(tally).handle)
 	c.await("two failures", func() bool { return m.Stats().FailedCommits > 1 })
-	assert.ErrorIs(t, m.stop(), kerr.UnknownServerError)
+	fault.Remove()
+	c.await("the commit", func() bool { return c.committed() == 1 })
+	require.NoError(t, m.stop())
 	assert.Contains(t, logs.String(), "kafka: a commit failed")
 	assert.Contains(t, logs.String(), "kafka: unable to commit offset", "the client's own warning")
 }

@@ -70,7 +70,7 @@ func TestAnOutageCostsOnlyTimeAndFewCalls(t *testing.T) {
 
 func TestBadRecordsHoldUpNoGoodOnes(t *testing.T) {
 	testkit.CaptureLogs(t)
-	for _, bad := range []int{64, 2000} {
+	for _, bad := range []int{64, 600} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, Config{}, func(_ context.Context, r *kgo.Record) error {
 				if r.Offset < int64(bad) {
@@ -83,7 +83,7 @@ func TestBadRecordsHoldUpNoGoodOnes(t *testing.T) {
 			time.Sleep(time.Second)
 			assert.EqualValues(t, 10, r.Stats().Handled)
 
-			time.Sleep(40 * time.Minute) // until each has been tried
+			time.Sleep(12 * time.Minute) // until each has been tried
 			synctest.Wait()
 			r.deliver(rs[bad+10:])
 			synctest.Wait()

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"flag"
 	"maps"
 	"slices"
 	"sync"
@@ -15,7 +16,13 @@ import (
 	"go.uber.org/goleak"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The parallel tests mostly wait for timeouts, so more can run than there are cores.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // A rig plays the client for a consumer, so that a test decides the order of
 // every fetch, rebalance and handler's return.
