@@ -101,3 +101,11 @@ func TestWithRequestID(t *testing.T) {
 		assert.Regexp(t, "^[A-Z2-7]{26}$", mdc.RequestID(mdc.WithRequestID(t.Context(), bad)))
 	}
 }
+
+func BenchmarkMiddleware(b *testing.B) {
+	h := mdc.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/", nil)
+	for b.Loop() {
+		h.ServeHTTP(w, r)
+	}
+}
