@@ -47,7 +47,7 @@ stress:
 	$(MAKE) soak
 
 soak:
-	go test -race -count=1 -timeout=0 -v -run=^TestSoak$$ ./examples/overview -soak=$(MINUTES)m
+	go test -race -count=1 -timeout=0 -v -run=^TestSoak ./examples/overview -soak=$(MINUTES)m
 
 # After a commit that changes what a contrib module needs from the root.
 pin:
