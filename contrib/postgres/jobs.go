@@ -152,7 +152,8 @@ func (b *Jobs) start(ctx context.Context) (err error) {
 		b.requests.Close()
 		return err
 	}
-	b.inserts = coalesce.NewLoader(coalesce.LoaderConfig{Name: b.cfg.Name, MaxBatch: batchSize, Timeout: requestLimit}, b.insertTogether)
+	// Submissions leave a connection free for polls.
+	b.inserts = coalesce.NewLoader(coalesce.LoaderConfig{Name: b.cfg.Name, MaxBatch: batchSize, InFlight: requestConns - 1, Timeout: requestLimit}, b.insertTogether)
 	b.writer = newWriter(b.cfg.Name, b.own, b.cfg.RescueAfter)
 	b.work, b.abandon = context.WithCancelCause(context.Background())
 	ctx, b.stop = context.WithCancel(context.Background())

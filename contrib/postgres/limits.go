@@ -30,6 +30,10 @@ const (
 	// overlap it. Counting one of them twice would refuse the last place.
 	maxLooks = 4
 
+	// After lookLimit a submission goes by what is known. Behind a pooler, its own
+	// transaction may hold the connection that the count is waiting for.
+	lookLimit = 2 * time.Second
+
 	// largestScopes is how many scopes are told apart at a limit. Any other holds
 	// about a thousandth of it at most.
 	largestScopes = 1000
@@ -101,15 +105,18 @@ func (b *Jobs) admit(ctx context.Context, s *job.Submission) (done func(), err e
 		if looks > 1 {
 			time.Sleep(firstPause)
 		}
-		err := b.lookAgain(ctx, k)
+		look, cancel := context.WithTimeout(ctx, lookLimit)
+		err := b.lookAgain(look, k)
+		tooSlow := look.Err() != nil && ctx.Err() == nil
+		cancel()
 		b.mu.Lock()
-		if err != nil {
+		if err != nil && !tooSlow {
 			return nil, err
 		}
 		if err = b.takeShareLocked(k, s.Scope); err == nil {
 			break
 		}
-		if !k.overlapped || k.queued.counted >= smallCount || k.stored.counted >= smallCount || looks == maxLooks {
+		if tooSlow || !k.overlapped || k.queued.counted >= smallCount || k.stored.counted >= smallCount || looks == maxLooks {
 			return nil, err
 		}
 	}

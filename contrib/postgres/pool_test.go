@@ -156,3 +156,17 @@ func useEverything(t *testing.T, pool *pgxpool.Pool) {
 	assert.NoError(t, err)
 	assert.EqualValues(t, 3, pruned)
 }
+
+func TestSubmitTxOnAPoolersOnlyConnection(t *testing.T) {
+	t.Parallel()
+	pool := poolWith(t, postgrestest.PgBouncer(t, migrated(t).Config().ConnString(), "default_pool_size = 1"))
+	b := open(t, pool, postgres.JobsConfig{MaxJobs: 1})
+	tx := begin(t, pool)
+	h := route(b, "a", answers("")) // so its jobs cannot be counted
+	s, err := postgres.SubmitTx(t.Context(), tx, h, keyed(""))
+	require.NoError(t, err)
+	_, err = postgres.SubmitTx(t.Context(), tx, h, keyed(""))
+	assert.ErrorIs(t, err, job.ErrFull)
+	require.NoError(t, tx.Commit(t.Context()))
+	await(t, h, s.ID, job.Completed)
+}

@@ -3,11 +3,13 @@ package job_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 
+	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/future/job"
 )
 
@@ -110,4 +112,26 @@ func ExampleConfig() {
 	// {"title":"Bad Request","status":400,"detail":"Malformed JSON at line 1, column 15: invalid character '}' looking for beginning of object key string.","code":"invalid_json"}
 	// 202
 	// 422
+}
+
+// Go code starts a job that fails at first, and waits for its result.
+func ExampleResource_Submit() {
+	ctx := context.Background()
+	backend := job.NewMemory(job.MemoryConfig{})
+	defer backend.Close(ctx)
+
+	mail := job.New(job.Config[string]{Backend: backend, Kind: "mail", Retry: retry.Policy{Attempts: 3}},
+		func(_ context.Context, j *job.Job[string]) (string, error) {
+			if j.Attempt == 1 {
+				return "", errors.New("connection refused")
+			}
+			return fmt.Sprint("sent to ", j.Input, " at attempt ", j.Attempt), nil
+		})
+
+	status, err := mail.Submit(ctx, job.Request[string]{Key: "welcome-7", Input: "ann@example.com"})
+	if err == nil {
+		status, err = mail.Wait(ctx, "", status.ID)
+	}
+	fmt.Println(status.Result, err)
+	// Output: sent to ann@example.com at attempt 2 <nil>
 }

@@ -290,7 +290,7 @@ func operations() map[string]func() {
 }
 
 func TestAllocations(t *testing.T) {
-	for name, limit := range map[string]int{"poll": 4, "submit": 60, "repeat": 46} {
+	for name, limit := range map[string]int{"poll": 2, "submit": 50, "repeat": 26} {
 		t.Run(name, func(t *testing.T) { testkit.Allocs(t, limit, operations()[name]) })
 	}
 }

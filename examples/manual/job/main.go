@@ -46,7 +46,7 @@ func main() {
 	mux.Handle("/reports", reports)
 	mux.Handle("/reports/{id}", reports)
 
-	request := httptest.NewRequest("POST", "/reports", strings.NewReader(`{"year": 2026}`))
+	request := httptest.NewRequest(http.MethodPost, "/reports", strings.NewReader(`{"year": 2026}`))
 	request.Header.Set("Idempotency-Key", "k1") // the same key, so the same job
 	response := httptest.NewRecorder()
 	mux.ServeHTTP(response, request)
