@@ -70,6 +70,7 @@ func TestOnlyTheLastCloseGivesTheJobsUp(t *testing.T) {
 func TestCloseLeavesNoConnection(t *testing.T) {
 	t.Parallel()
 	pool := migrated(t)
+	needSessions(t, pool)
 	b := open(t, pool, defaults)
 	h := route(b, "a", answers(""))
 	await(t, h, submit(t, h, ""), job.Completed)

@@ -118,6 +118,7 @@ func TestLeaseGrantThatArrivesTooLateIsNotUsed(t *testing.T) {
 
 func TestLeaseListensAgainAfterItsConnectionBreaks(t *testing.T) {
 	pool := leaseDB(t)
+	needSessions(t, pool)
 	holdLease(t, newLease(t, pool, postgres.LeaseConfig{}))
 	askLease(t, newLease(t, pool, postgres.LeaseConfig{}))
 	var pid int

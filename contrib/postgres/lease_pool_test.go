@@ -36,6 +36,7 @@ func TestLeaseIsRenewedWhileThePoolIsExhausted(t *testing.T) {
 
 func TestLeaseWorksWithAnyPool(t *testing.T) {
 	pool := leaseDB(t)
+	needSessions(t, pool)
 	exec(t, pool, `CREATE TABLE public.counter AS SELECT 0 AS n`)
 	direct := pool.Config().ConnString()
 	afterConnect := func(sql string) func(*pgxpool.Config) {
@@ -119,6 +120,7 @@ func TestLeasesOfAPoolShareFewConnections(t *testing.T) {
 
 func TestLeaseGrantsAreDurableWhateverTheSessionSays(t *testing.T) {
 	pool := leaseDB(t)
+	needSessions(t, pool)
 	exec(t, pool, `
 		CREATE TABLE committed (setting text);
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -109,6 +109,7 @@ func TestLeaseServesWaitersInOrderOfArrival(t *testing.T) {
 
 func TestLeaseWaitersAreNotified(t *testing.T) {
 	pool := leaseDB(t)
+	needSessions(t, pool)
 	leases := []*postgres.Lease{newLease(t, pool, postgres.LeaseConfig{}), newLease(t, poolWith(t, pool.Config().ConnString()), postgres.LeaseConfig{})}
 	current := holdLease(t, leases[0])
 	// A waiter that listens asks only once a second, so without notifications

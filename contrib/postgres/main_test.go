@@ -38,6 +38,16 @@ func migrated(t testing.TB) *pgxpool.Pool {
 	return pool
 }
 
+// needSessions skips a test that sets a session up or listens on it, if the suite
+// is run with a DATABASE_URL that leads through a pooler.
+func needSessions(t *testing.T, pool *pgxpool.Pool) {
+	pooled, err := postgres.BehindPooler(t.Context(), pool)
+	require.NoError(t, err)
+	if pooled {
+		t.Skip("a pooler shares its sessions")
+	}
+}
+
 func exec(t testing.TB, pool *pgxpool.Pool, sql string, args ...any) {
 	t.Helper()
 	_, err := pool.Exec(t.Context(), sql, args...)

@@ -46,6 +46,7 @@ func TestMigrateFromManyProcessesAtOnce(t *testing.T) {
 func TestAFailedMigrationLeavesNothingHalfDone(t *testing.T) {
 	t.Parallel()
 	pool := postgrestest.Pool(t)
+	needSessions(t, pool)
 	dead, cancel := context.WithCancel(t.Context())
 	cancel()
 	assert.ErrorIs(t, postgres.Migrate(dead, pool), context.Canceled)

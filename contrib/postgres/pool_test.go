@@ -52,9 +52,8 @@ func TestWhateverPoolTheUserBrings(t *testing.T) {
 	t.Parallel()
 	strict := func(t *testing.T) string {
 		pool := postgrestest.Pool(t)
+		needSessions(t, pool)
 		exec(t, pool, `ALTER DATABASE `+pool.Config().ConnConfig.Database+` SET default_transaction_isolation = serializable`)
-		exec(t, pool, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`)
-		pool.Reset()
 		return pool.Config().ConnString()
 	}
 	for name, newPool := range map[string]func(*testing.T) *pgxpool.Pool{
