@@ -57,12 +57,15 @@ func TestAcceptedJobsSurviveARestartOfTheDatabase(t *testing.T) {
 		_, err := postgres.Once(t.Context(), pool, "c", "1", func(pgx.Tx) error { return nil })
 		assert.Equal(t, http.StatusServiceUnavailable, problem.From(err).Status, "%v", err)
 	}
+	waited := make(chan status, 1)
+	go func() { s, _ := h.Wait(t.Context(), "ann", ids[0]); waited <- s }()
 	eventually(t, "the running jobs to fail", func() bool { return failures.Load() >= 16 })
 	server.Start()
 
 	for _, id := range ids {
 		await(t, h, id, job.Completed)
 	}
+	assert.Equal(t, job.Completed, receive(t, waited).State)
 	pool.Reset()
 	assert.Equal(t, 40, query[int](t, pool, `SELECT count(DISTINCT id) FROM paid`))
 }

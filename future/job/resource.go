@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -117,7 +119,7 @@ func (r *Resource[In, Out]) Cancel(ctx context.Context, scope, id string) (Statu
 }
 
 // Wait is Get, once the job has finished. If ctx ends first, Wait returns its
-// error and the job goes on. An error from the backend also ends the wait.
+// error and the job goes on. It waits through an outage of the backend's database.
 func (r *Resource[In, Out]) Wait(ctx context.Context, scope, id string) (Status[Out], error) {
 	return r.ask(ctx, scope, id, r.await)
 }
@@ -147,14 +149,15 @@ func (r *Resource[In, Out]) await(ctx context.Context, ref Ref) (rec Record, err
 			rec, err = r.cfg.Backend.Get(ctx, ref)
 			poll = time.After(min(max(time.Since(start)/pollShare, shortestPoll), longestPoll))
 		}
-		if err != nil || rec.State.Finished() {
+		p, _ := errors.AsType[*Problem](err)
+		if outage := p != nil && p.Status == http.StatusServiceUnavailable; err != nil && !outage || rec.State.Finished() {
 			return rec, err
 		}
 		select {
 		case <-finished:
 		case <-poll:
 		case <-ctx.Done():
-			return Record{}, fault.ContextErr(ctx)
+			return Record{}, errors.Join(fault.ContextErr(ctx), err)
 		}
 	}
 }
