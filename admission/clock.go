@@ -21,3 +21,6 @@ func seconds(d time.Duration) float64 { return float64(d) * 1e-9 }
 
 // duration is the inverse of seconds, up to an hour.
 func duration(s float64) time.Duration { return time.Duration(min(s, 3600)*1e9 + 0.5) }
+
+// instant stands in for a time of zero where it would be a divisor.
+const instant = 1e-9

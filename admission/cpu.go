@@ -17,6 +17,9 @@ const (
 	// for cpuMemory after the last refusal, since the refusals themselves drain it.
 	cpuBurst  = 200 * time.Millisecond
 	cpuMemory = 2 * time.Second
+
+	// lightShare is the share of the heaviest route's cost below which a route is light.
+	lightShare = 1.0 / 3
 )
 
 // A cpuBacklog counts the admitted requests that wait for the CPU.
@@ -26,27 +29,52 @@ const (
 // yields once it is admitted, which lets the others reach Admit and be counted. The
 // runtime's own count of runnable goroutines would not do: it includes background
 // work, which refusals cannot shorten.
+//
+// Refusing a route that hardly computes would not shorten it either. While there is
+// a backlog, the time from one request's turn to the next one's is about what the first
+// spent on the CPU. Routes for which that is short are light, and are left alone.
 type cpuBacklog struct {
-	waiting atomic.Int64
+	waiting atomic.Int64 // of routes that are not light
 
 	mu           sync.Mutex
 	standing     bool
 	since, until time.Duration // when it began to stand; when the overload is forgotten
+	last         *cpuUse       // whose turn began last, if others waited behind it
+	lastTurn     time.Duration
+	heaviest     float64 // the highest cost of late
 }
 
-// cpuUse is what is known of one route's use of the CPU.
-type cpuUse struct{}
+// A cpuUse is what one route's requests cost.
+type cpuUse struct {
+	cost  float64 // a moving mean, guarded by cpuBacklog.mu
+	light atomic.Bool
+}
 
 // yield goes to the back of the scheduler's queue.
-func (b *cpuBacklog) yield(*cpuUse) {
-	b.waiting.Add(1)
-	runtime.Gosched()
-	if b.waiting.Add(-1) <= 1 {
-		b.mu.Lock()
-		b.standing = false
-		b.mu.Unlock()
+func (b *cpuBacklog) yield(use *cpuUse) {
+	counts := int64(1)
+	if use.light.Load() {
+		counts = 0
 	}
-	_ = syncutil.Now
+	b.waiting.Add(counts)
+	runtime.Gosched()
+	behind := b.waiting.Add(-counts)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.standing = b.standing && behind > 1
+	if b.last == nil && behind == 0 {
+		return
+	}
+	now := syncutil.Now()
+	if last := b.last; last != nil {
+		last.cost += (seconds(now-b.lastTurn) - last.cost) / meterSamples
+		b.heaviest = max(last.cost, b.heaviest*(1-1.0/(meterSamples*meterSamples)))
+		last.light.Store(last.cost < lightShare*b.heaviest)
+	}
+	if b.last, b.lastTurn = use, now; behind == 0 {
+		b.last = nil
+	}
 }
 
 // long is a quick test that the backlog may exclude some priority.
@@ -65,9 +93,9 @@ func (b *cpuBacklog) sheds(r *route, now time.Duration) bool {
 	if !b.standing {
 		b.standing, b.since = true, now
 	}
-	if now-b.since > cpuBurst || now < b.until {
-		b.until = now + cpuMemory
-		return r.latency > yieldAbove
+	if now-b.since <= cpuBurst && now >= b.until {
+		return false
 	}
-	return false
+	b.until = now + cpuMemory
+	return r.latency > yieldAbove && !r.cpu.light.Load()
 }

@@ -5,37 +5,98 @@ import (
 	"time"
 )
 
+// Times are in seconds.
 const (
-	spare       = 32
-	firstCohort = 12
-	prior       = 3
-	hungAfter   = 1024
-	paceStep    = 0.025
+	// spare is the overdraft that the free routes share, which absorbs chance. It is
+	// also how many they may start at once when nothing is known, but at least leastPace each.
+	spare     = 32
+	leastPace = 4
 
-	tolerable  = 0.35
-	noticeable = 0.05
-	stand      = 0.45
-	calm       = 10
+	// A free route is limited once its requests have waited for stand, with no break
+	// longer than standBreak; for urgentStand if they are High or Critical. It is free
+	// again once none has waited for calm, and for as many baselines.
+	stand       = 0.45
+	urgentStand = 0.15
+	standBreak  = 0.15
+	calm        = 10
+
+	// The lane aims at a delay of this share of the baseline, plus leastDelay: enough
+	// of a queue that no worker idles. It has laneSlack places more, so it can grow from nothing.
+	targetDelay = 0.35
+	leastDelay  = 0.001
+	laneSlack   = 1.5
+
+	// A tick looks at every active route, so ticks are the rarer the more there are.
+	shortestTick = 0.005
+	tickPerRoute = 50e-6
+
+	// recheckStep is how often a waiter wakes to report that it still waits.
+	recheckStep = 0.1
+
+	// unlike is the ratio of baselines at which one route's requests are a wall to another's.
+	unlike = 8
 )
 
+// A limiter decides which requests may start. It holds a route innocent until it is
+// delayed, and has one formula, Little's law: at work = goodput × latency.
+//
+// A route starts free, and its first requests give its baseline. It is admitted
+// while its requests end promptly, or while it has no more at work than
+// goodput × (2 × baseline + a tolerable delay). A dependency that is merely slower
+// grows into that room. A congested one cannot, since its goodput is flat, so its
+// requests wait. If they go on waiting, the route is limited: it enters the lane.
+//
+// The lane is one limit for all the routes in it, because nothing tells which of them
+// share a bottleneck. The limit is the sum of goodput × (baseline + a target delay).
+// Below capacity that grows with goodput; at capacity it stands. A route in the lane
+// that meets no delay is behind something else, and may pass the limit.
+//
+// Baselines cannot be seen under congestion, so a trial (trial.go) cuts the limit to
+// measure them. Congestion that is spread over many routes is seen in crowd.go.
 type limiter struct {
-	fixed, perRoute, inFlight int
-	all                       route
-	active                    []*route
-	nextTick                  float64
-	borrowed                  float64
+	fixed, perRoute int
+	inFlight        int
+	now, nextTick   float64
 
-	members         int
-	load, limit     float64
-	span, proven    float64
-	lastWaited, due float64
-	trial           trial
+	active   []*route // the busy ones, and perhaps some that no longer are
+	borrowed float64  // the sum of the free routes' overdrafts
+	all      crowd
+
+	lane
+	trial trial
 }
 
-type trial struct {
-	cut, sampled float64
-	enough       bool
-	closed       float64
+// A lane is the sums over the limited routes, as of the last tick.
+type lane struct {
+	members           int
+	load, limit       float64 // load is always up to date
+	useful, room      float64 // goodput × baseline, and goodput × the target delay
+	busy, square      float64 // goodput × latency, and goodput × its square
+	quickest, slowest float64 // baselines
+	squeezed          float64 // the least baseline of a squeezed route
+}
+
+// span is a meter's span, for the whole lane.
+func (l *lane) span() float64 { return l.square / max(l.busy, instant) }
+
+// membership is the limiter's state in each route.
+type membership struct {
+	active, limited   bool
+	counted           float64 // its part of the lane's load if limited, else of what is borrowed
+	limitedAt         float64
+	since, lastWaited float64 // when its requests began to wait, and when one last did
+	nextStart         float64 // see limiter.space
+	before            float64 // its goodput when the trial began
+	suspicion         suspicion
+}
+
+// stood notes that a request waits, and returns for how long some have.
+func (m *membership) stood(now, longestBreak float64) float64 {
+	if now-m.lastWaited > longestBreak {
+		m.since = now
+	}
+	m.lastWaited = now
+	return now - m.since
 }
 
 func (l *limiter) setFixed(n int) {
@@ -43,19 +104,21 @@ func (l *limiter) setFixed(n int) {
 		for _, r := range l.active {
 			r.limited, r.counted = false, 0
 		}
-		l.trial, l.members, l.span, l.nextTick = trial{}, 0, 0, 0
+		l.lane, l.trial, l.nextTick = lane{}, trial{}, 0
 	}
 	l.fixed = n
 }
 
+// groupOf returns the route by which the queue orders and times r's requests.
+// A fixed limit makes no difference between routes.
 func (l *limiter) groupOf(r *route) *route {
 	if l.fixed > 0 {
-		l.all.limited = true
-		return &l.all
+		return &l.all.route
 	}
 	return r
 }
 
+// sharedRoom reports whether the fixed limit, or else the lane, has a free place.
 func (l *limiter) sharedRoom() bool {
 	if l.fixed > 0 {
 		return l.inFlight < l.fixed
@@ -63,40 +126,64 @@ func (l *limiter) sharedRoom() bool {
 	return l.members > 0 && l.load < l.limit
 }
 
-func (l *limiter) shares(r *route) bool { return r.limited && r.inFlight < l.perRoute }
+// shares reports whether the group may take such a place.
+func (l *limiter) shares(group *route) bool {
+	return group.limited && group.inFlight < l.perRoute && group.nextStart <= l.now
+}
 
+// fits reports whether a request of r may start.
 func (l *limiter) fits(r *route) bool {
-	working := r.working.count()
 	switch {
 	case l.fixed > 0:
 		return l.inFlight < l.fixed
-	case r.inFlight >= l.perRoute:
-		return false
 	case r.limited:
-		return l.load < l.limit || l.trial.cut == 0 && r.clear()
-	case working == 0:
-		return true
+		return l.shares(r) && (l.load < l.limit || l.mayPass(r))
+	case r.inFlight >= l.perRoute, l.all.holds(r):
+		return false
+	case r.working.count() == 0:
+		return true // or it could never show that it has recovered
 	case r.prompt():
-		return working < spare+r.allowance || r.overdraft() < 0
+		return r.withinPace(leastPace) || r.withinPace(spare/float64(len(l.active))) || r.overdraft() < 0
 	}
 	return r.overdraft() < 0 || l.borrowed < spare && r.baseline > 0
 }
 
+// mayPass reports whether r may start although the lane is full.
+func (l *limiter) mayPass(r *route) bool {
+	// Each route's share is rounded up, unless so many would add up to a queue.
+	few := l.members < manyRoutes
+	switch {
+	case l.trial.cut > 0:
+		// The slow requests take long to drain, and the quick ones hardly hold that up.
+		// Nor does a suspect that is not delayed after all.
+		harmless := unlike*r.baseline < l.slowest || r.suspicion.raised && r.latency < delayedAbove*r.baseline
+		return few && harmless && r.load() < r.before*r.baseline
+	case r.baseline > unlike*l.squeezed:
+		return false // it may be what fills the quick route's pool
+	case few:
+		return r.clear(0)
+	}
+	return r.clear(1)
+}
+
+// onlyPaced reports whether r is held back as a precaution, with no sign that it is congested.
 func (l *limiter) onlyPaced(r *route) bool {
-	return l.fixed == 0 && r.inFlight < l.perRoute && !r.limited && r.prompt()
+	return l.fixed == 0 && r.inFlight < l.perRoute && !r.limited && r.prompt() && !l.all.holds(r)
 }
 
+// recheck returns how soon a waiter should look again, in case nothing else happens.
 func (l *limiter) recheck(r *route, waited time.Duration) time.Duration {
-	if l.onlyPaced(r) {
-		return duration(paceStep)
+	switch {
+	case l.fixed > 0:
+		return max(time.Second, waited) // only SetLimit can change anything
+	case l.onlyPaced(r):
+		return duration(r.paceStep())
 	}
-	if l.fixed > 0 {
-		return max(time.Second, waited)
-	}
-	return max(duration(max(0.1, r.baseline/2)), waited/4)
+	return max(duration(max(recheckStep, r.baseline/2)), waited/4)
 }
 
-func (l *limiter) count(r *route) {
+// recount brings r's part of the totals up to date.
+func (l *limiter) recount(r *route) {
 	was := r.counted
 	switch {
 	case l.fixed > 0:
@@ -104,7 +191,7 @@ func (l *limiter) count(r *route) {
 		r.counted = r.load()
 		l.load += r.counted - was
 	default:
-		if r.counted = 0; !r.prompt() {
+		if r.counted = 0; r.working.count() > 0 && !r.prompt() {
 			r.counted = max(0, r.overdraft())
 		}
 		l.borrowed += r.counted - was
@@ -121,19 +208,40 @@ func (l *limiter) admit(r *route, at time.Duration) entry {
 	now := seconds(at)
 	l.activate(r)
 	r.advance(now)
-	l.inFlight++
-	e := r.enter(now)
-	if t := &l.trial; r.limited && t.cut > 0 && !t.enough {
-		t.sampled, t.closed = t.sampled+1, now
-		r.enroll(&e)
+	if l.inFlight++; l.inFlight == 1 {
+		l.all.wake(now)
 	}
-	l.count(r)
+	l.all.admit()
+	e := r.enter(now)
+	if r.limited {
+		if l.load < l.limit { // one that passes the limit may meet a queue
+			l.trial.admit(&e)
+		}
+		l.space(r, now)
+	}
+	l.recount(r)
 	return e
+}
+
+// space spreads out the starts of a limited route whose effect shows only much later.
+// Slow requests that took all free places at once would keep a quick route out of a
+// shared pool for their whole latency. Slow uploads would all come to work together.
+func (l *limiter) space(r *route, now float64) {
+	rate := max(r.goodput, r.before) + 1/r.baseline
+	switch {
+	case r.pause > r.baseline:
+		rate *= pausedMargin
+	case r.baseline > unlike*l.quickest && l.members > 1:
+		rate *= 1 + targetDelay
+	default:
+		return
+	}
+	r.nextStart = max(r.nextStart, now-2*shortestTick) + 1/rate
 }
 
 func (l *limiter) setPaused(e *entry, now time.Duration, pause bool) {
 	e.route.setPaused(e, seconds(now), pause)
-	l.count(e.route)
+	l.recount(e.route)
 }
 
 func (l *limiter) endWork(e *entry, at time.Duration, result outcome) {
@@ -142,10 +250,14 @@ func (l *limiter) endWork(e *entry, at time.Duration, result outcome) {
 	}
 	r, now := e.route, seconds(at)
 	r.advance(now)
-	if took := r.endWork(e, now, result); took > 0 {
-		l.all.add(took)
+	took, sampled := r.endWork(e, now, result)
+	if sampled {
+		l.all.sample(e, took, result)
 	}
-	l.count(r)
+	if r.limited && result != neverRan {
+		r.suspicion.sample(took)
+	}
+	l.recount(r)
 }
 
 func (l *limiter) release(e *entry, now time.Duration, result outcome) {
@@ -154,131 +266,98 @@ func (l *limiter) release(e *entry, now time.Duration, result outcome) {
 	e.route.inFlight--
 }
 
+// waiting notes that a request of r has to wait.
 func (l *limiter) waiting(r *route, p Priority, at time.Duration) {
-	now := seconds(at)
 	l.activate(r)
-	if l.fixed > 0 || r.inFlight >= l.perRoute || l.onlyPaced(r) {
+	if l.fixed > 0 || r.inFlight >= l.perRoute || !r.limited && r.prompt() {
 		return
 	}
-	if now-r.lastWaited > max(0.15, r.baseline/2) {
-		r.since = now
+	now, bearable := seconds(at), stand
+	if p > Normal {
+		bearable = urgentStand
+		if r.mature() {
+			bearable += shortestEpoch // time for a burst of long polls to be parked
+		}
 	}
-	wait := stand
-	if r.lastWaited = now; p > Normal {
-		wait /= 3
-	}
-	if !r.limited && r.baseline > 0 && now-r.since >= max(wait, r.baseline) {
-		l.join(r, now)
-		l.try(0.65)
+	stood := r.stood(now, max(standBreak, r.baseline/2))
+	if !r.limited && r.baseline > 0 && stood >= max(bearable, r.baseline) {
+		r.join(now)
+		l.startTrial(firstCut)
 	}
 	if r.limited {
-		l.lastWaited = now
+		l.trial.wanted = now
 	}
 }
 
-func (l *limiter) join(r *route, now float64) {
-	r.limited, r.limitedAt, r.lastWaited, r.before = true, now, now, r.goodput
-	r.newCohort()
+// join puts r in the lane, which counts it from the next tick.
+func (r *route) join(now float64) {
+	r.limited, r.limitedAt, r.lastWaited, r.suspicion = true, now, now, suspicion{}
+	// A new route's average began at zero, and has not caught up.
+	r.before = r.goodput / -math.Expm1(-max(now-r.born, r.memory/2)/r.memory)
+	r.cohort.restart()
 }
 
+// tick sets the lane's members and limit, if it is time to, and reports whether it was.
 func (l *limiter) tick(at time.Duration) bool {
-	now := seconds(at)
-	if now < l.nextTick {
+	if l.now = seconds(at); l.now < l.nextTick {
 		return false
 	}
-	t := &l.trial
-	l.nextTick = now + max(0.005, 50e-6*float64(len(l.active)))
-	l.load, l.borrowed, l.members = 0, 0, 0
-	var useful, room, busy, square, open, tried, rate, spread float64
+	l.review(l.now)
+	return true
+}
+
+func (l *limiter) review(now float64) {
+	l.nextTick = now + max(shortestTick, tickPerRoute*float64(len(l.active)))
+	l.reviewCrowd(now)
+	crowded := l.members >= manyRoutes
+	l.lane, l.borrowed = lane{quickest: math.Inf(1), squeezed: math.Inf(1)}, 0
 	kept := l.active[:0]
 	for _, r := range l.active {
 		r.advance(now)
-		if t.cut > 0 && !r.limited && r.delayed() {
-			l.join(r, now)
-		} else if t.cut == 0 && now-r.lastWaited > calm+10*r.baseline {
-			r.limited = false
+		switch {
+		case r.limited:
+			r.limited = !r.suspicion.cleared(r.baseline) && (l.trial.cut > 0 || now-r.lastWaited < calm*(1+r.baseline))
+		case crowded && (r.delayed() || l.trial.cut > 0 && !r.vouched()):
+			l.all.join(r, now)
+		case l.trial.cut > 0 && r.delayed():
+			r.join(now)
+			r.suspicion, l.trial.drain = suspect(r), drain{}
 		}
 		r.counted = 0
-		if r.active = r.busy(); !r.active {
-			continue
+		if r.active = r.busy(); r.active {
+			kept = append(kept, r)
+			l.recount(r)
 		}
-		kept = append(kept, r)
-		if l.count(r); r.limited {
-			l.members++
-			r.cohort.run(now, 0)
-			useful += r.goodput * r.baseline
-			room += r.goodput * (0.35*r.baseline*math.Sqrt(r.spread()) + 0.001)
-			busy, square = busy+r.goodput*r.latency, square+r.goodput*r.square
-			tried += r.before * max(r.baseline, r.cohort.time/(r.cohort.n+prior))
-			open, rate, spread = open+r.cohort.open, rate+r.before, spread+r.before*r.spread()
+		if r.limited {
+			l.lane.add(r)
 		}
 	}
 	clear(l.active[len(kept):])
 	l.active = kept
-	l.span = square / max(busy, 1e-9)
-	if t.cut > 0 {
-		l.limit = max(1, t.cut*tried)
-		t.enough = t.enough || t.sampled >= min(max(1, spread/max(rate, 1e-9))*min(30, 8+3*l.limit), 400)
-		if t.enough && (open == 0 || now-t.closed > max(0.1, 3*l.span)) {
-			l.conclude(now)
-		}
-		return true
-	}
-	if l.limit = useful + room + 1.5; l.proven == 0 {
-		l.proven = useful
-	}
-	stale := (now > l.due || useful > 3*l.proven) && busy > useful+0.8*room
-	collapsed := useful < 0.6*l.proven && busy > 1.2*(useful+room)
-	if now-l.lastWaited < 0.1 && (stale || collapsed) {
-		l.try(0.65)
-	}
-	return true
+	l.limit = l.useful + l.room + laneSlack
+	l.reviewTrial(now)
 }
 
-func (l *limiter) try(cut float64) {
-	for _, r := range l.active {
-		if r.limited {
-			if r.newCohort(); l.trial.cut == 0 {
-				r.before = r.goodput
-			}
-		}
+func (l *lane) add(r *route) {
+	l.members++
+	l.useful += r.goodput * r.baseline
+	l.room += r.goodput * (targetDelay*r.baseline*math.Sqrt(r.spread()) + leastDelay)
+	l.busy, l.square = l.busy+r.goodput*r.latency, l.square+r.goodput*r.square
+	l.quickest, l.slowest = min(l.quickest, r.baseline), max(l.slowest, r.baseline)
+	if r.squeezed() {
+		l.squeezed = min(l.squeezed, r.baseline)
 	}
-	l.trial, l.limit, l.nextTick = trial{cut: cut}, 0, 0
 }
 
-func (l *limiter) conclude(now float64) {
-	took, usual := 1e-9, 1e-9
-	for _, r := range l.active {
-		if r.cohort.won == 0 && r.limited {
-			r.cohort.time = 0
-		} else if r.limited {
-			took, usual = took+r.cohort.time, usual+r.cohort.won*r.baseline
-		}
-	}
-	for _, r := range l.active {
-		if c := r.cohort; r.limited {
-			base := (c.time + prior*r.baseline*took/usual) / (c.won + prior)
-			r.limited = base < 2*r.baseline+tolerable/2 || c.won < 8
-			r.baseline, r.latency, r.square = base, base, base*base*r.spread()
-			r.newCohort()
-		}
-	}
-	l.nextTick = 0
-	if took < 0.8*usual {
-		l.try(0.5)
-		return
-	}
-	l.trial, l.proven, l.due = trial{}, 0, now+50*(now-l.trial.closed+3*l.span)
-}
-
+// total returns Stats.Limit.
 func (l *limiter) total(waiting bool) int {
 	switch {
 	case l.fixed > 0:
 		return l.fixed
+	case waiting:
+		return max(1, min(l.inFlight, l.total(false)))
 	case l.members > 0:
 		return max(1, l.inFlight+int(math.Ceil(l.limit-l.load)))
-	case waiting:
-		return l.inFlight
 	}
 	return max(l.perRoute, l.inFlight)
 }

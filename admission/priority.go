@@ -1,6 +1,10 @@
 package admission
 
-import "context"
+import (
+	"context"
+	"fmt"
+	"strings"
+)
 
 // A Priority says which requests to keep under overload. A higher one is served
 // first, and takes the place of a lower one in a full queue. It does not exempt
@@ -18,6 +22,20 @@ const (
 // String returns low, normal, high or critical.
 func (p Priority) String() string {
 	return [...]string{"low", "normal", "high", "critical"}[p.clamp()-Low]
+}
+
+// MarshalText returns the same word as String.
+func (p Priority) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText reads a word of String's, in any letter case.
+func (p *Priority) UnmarshalText(text []byte) error {
+	for q := Low; q <= Critical; q++ {
+		if strings.EqualFold(strings.TrimSpace(string(text)), q.String()) {
+			*p = q
+			return nil
+		}
+	}
+	return fmt.Errorf("admission: %q is not low, normal, high or critical", text)
 }
 
 func (p Priority) clamp() Priority { return min(max(p, Low), Critical) }

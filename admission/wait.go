@@ -79,7 +79,7 @@ func (c *Controller) review(w *waiter) time.Duration {
 		c.limiter.waiting(r.route, r.priority, now)
 		c.dispatchLocked(r.route, now)
 	}
-	if !r.decided && (now-r.arrived >= c.queue.patience(r, c.limiter.span) || c.queue.hopeless(r, now)) {
+	if !r.decided && (now-r.arrived >= c.queue.patience(r, c.limiter.span()) || c.queue.hopeless(r, now)) {
 		c.evictLocked(w, now)
 	}
 	if r.decided {
@@ -91,7 +91,7 @@ func (c *Controller) review(w *waiter) time.Duration {
 // napLocked returns how long r may sleep. Besides its own limits it wakes to let
 // the limiter see the time pass, in case no other request comes or goes.
 func (c *Controller) napLocked(r *request, now time.Duration) time.Duration {
-	patience, waited := c.queue.patience(r, c.limiter.span), now-r.arrived
+	patience, waited := c.queue.patience(r, c.limiter.span()), now-r.arrived
 	if useful := r.useful(); useful > waited {
 		patience = min(patience, useful)
 	}

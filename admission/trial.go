@@ -1,0 +1,184 @@
+package admission
+
+import "math"
+
+const (
+	// A trial cuts the limit to firstCut of goodput × baseline, which leaves no queue if
+	// the baseline is about right. If the latency then falls below fell of the baseline,
+	// it was not, and the trial goes on with deeperCut. Smaller steps inflate the baseline.
+	firstCut  = 0.65
+	fell      = 0.8
+	deeperCut = 0.5
+
+	// A trial takes leastSamples, and samplesPerPlace more for each place under its
+	// limit, up to usualSamples; times the spread, up to mostSamples. A small service
+	// takes fewer, because they cost it more time.
+	leastSamples    = 8
+	samplesPerPlace = 3
+	usualSamples    = 30
+	mostSamples     = 400
+
+	// prior is how many samples the lane's result is worth to one of its routes.
+	prior = 3
+
+	// Trials recur after this many times their length, so they cost under 1% of goodput.
+	trialsApart = 50
+
+	// They come sooner if the useful work has grown or shrunk by these factors.
+	grown  = 3
+	shrunk = 0.6
+)
+
+// A trial measures the baselines of the lane's routes. It brings every delayed route
+// into the lane and cuts the limit, which empties the queues in the service. The
+// latency of the requests then admitted is the new baseline.
+type trial struct {
+	cut            float64 // 0: there is no trial
+	sampled        float64
+	enough         bool
+	lastSampled    float64
+	drain          drain
+	due            float64 // when the next one is
+	proven, wanted float64 // the useful work after the last one; when a request last waited for the lane
+}
+
+func (t *trial) admit(e *entry) {
+	if t.cut > 0 && !t.enough {
+		t.sampled, t.lastSampled = t.sampled+1, e.at
+		e.route.cohort.enroll(e)
+	}
+}
+
+// A drain watches the queue in the service empty at the start of a trial. A long queue
+// looks like parked requests, and those admitted behind it would measure the queue. But
+// unlike long polls and hung calls, the requests in a queue become fewer quickly.
+type drain struct {
+	held, at float64 // the lane's requests in flight when it last looked
+	over     bool
+}
+
+// goesOn reports whether there is still a queue, which would lose limit requests in each period.
+func (d *drain) goesOn(now, held, limit, period float64) bool {
+	d.over = d.over || held <= 2*(limit+1)
+	if !d.over && now-d.at >= period {
+		d.over = d.held > 0 && held > d.held-limit
+		d.held, d.at = held, now
+	}
+	return !d.over
+}
+
+// startTrial shuts the lane until the next tick, which sets the trial's limit.
+func (l *limiter) startTrial(cut float64) {
+	for _, r := range l.active {
+		if r.limited {
+			r.cohort.restart()
+			if l.trial.cut == 0 && r.limitedAt < l.now {
+				r.before = r.goodput
+			}
+		}
+	}
+	l.trial, l.limit, l.nextTick = trial{cut: cut, wanted: l.now}, 0, 0
+}
+
+// reviewTrial runs the trial, or starts one if the baselines are in doubt.
+func (l *limiter) reviewTrial(now float64) {
+	t := &l.trial
+	if t.cut > 0 {
+		l.runTrial(now)
+		return
+	}
+	if t.proven == 0 {
+		t.proven = l.useful
+	}
+	// While the limit still grows there is no queue, and nothing to learn from a cut.
+	stale := (now > t.due || l.useful > grown*t.proven) && l.busy > l.useful+fell*l.room
+	collapsed := l.useful < shrunk*t.proven && fell*l.busy > l.useful+l.room
+	if now-t.wanted < recheckStep && (stale || collapsed) {
+		l.startTrial(firstCut)
+	}
+}
+
+func (l *limiter) runTrial(now float64) {
+	t := &l.trial
+	var useful, slow, held, open, rate, spread float64
+	for _, r := range l.active {
+		if c := &r.cohort; r.limited {
+			if !t.drain.over {
+				c.restart()
+			}
+			c.run(now, 0)
+			slow += r.before * r.baseline * r.baseline
+			held += float64(r.inFlight) - r.paused.count()
+			useful += r.before * max(r.baseline, c.time/(c.admitted+prior)) // the work may be slower now
+			open, rate, spread = open+c.open, rate+r.before, spread+r.before*r.spread()
+		}
+	}
+	l.limit = max(1, t.cut*useful)
+	if t.drain.goesOn(now, held, l.limit, max(2*shortestEpoch, 2*slow/(useful+instant))) {
+		t.sampled, t.enough = 0, false
+		return
+	}
+	samples := min(leastSamples+samplesPerPlace*l.limit, usualSamples) * max(1, spread/(rate+instant))
+	t.enough = t.enough || t.sampled >= min(samples, mostSamples)
+	switch {
+	case l.members == 0, l.inFlight == 0 && now-max(t.wanted, t.lastSampled) > calm:
+		l.trial = trial{} // the overload ended first
+	case t.enough && (open == 0 || now-t.lastSampled > max(shortestEpoch, epochSpans*l.span())):
+		l.concludeTrial(now)
+	}
+}
+
+// concludeTrial takes the baselines from the cohorts. A route with few samples
+// follows the lane as a whole.
+func (l *limiter) concludeTrial(now float64) {
+	took, usual, samples := instant, instant, instant
+	for _, r := range l.active {
+		if c := &r.cohort; r.limited && c.succeeded == 0 {
+			c.time = 0
+		} else if r.limited {
+			took, usual, samples = took+c.time, usual+c.succeeded*r.baseline, samples+c.succeeded
+		}
+	}
+	for _, r := range l.active {
+		if c := &r.cohort; r.limited {
+			// A delay that is large for quick routes is not so for slow ones, so it is added, not multiplied.
+			expected := min(r.baseline*took/usual, r.baseline+max(0, took-usual)/samples)
+			baseline := (c.time + prior*expected) / (c.succeeded + prior)
+			// If it is still far slower than it was, its delay was never a queue.
+			r.limited = baseline < delayedAbove*r.baseline+tolerable/2 || c.succeeded < leastSamples
+			r.baseline, r.meter = baseline, meter{baseline, baseline * baseline * r.spread()}
+			r.suspicion.raised = false
+			c.restart()
+		}
+	}
+	if took < fell*usual {
+		l.startTrial(deeperCut)
+		return
+	}
+	l.trial, l.nextTick = trial{due: now + trialsApart*(now-l.trial.lastSampled+epochSpans*l.span())}, 0
+}
+
+// A suspicion is the check on a route that a trial brought into the lane, although
+// none of its requests had waited. Chance can make a healthy route look delayed, so
+// it is set free if the requests that it then had at work end in their usual time.
+type suspicion struct {
+	raised            bool // in this trial
+	want, ended, time float64
+}
+
+func suspect(r *route) suspicion { return suspicion{raised: true, want: max(prior, r.working.count())} }
+
+func (s *suspicion) sample(took float64) {
+	if s.ended < s.want {
+		s.ended, s.time = s.ended+1, s.time+took
+	}
+}
+
+func (s *suspicion) cleared(baseline float64) bool {
+	if s.want == 0 || s.ended < s.want {
+		return false
+	}
+	mean, noise := s.time/s.ended, 1/math.Sqrt(s.ended)
+	s.want = 0
+	return mean < (1+noise)*baseline+noticeable
+}
