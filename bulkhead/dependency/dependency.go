@@ -128,7 +128,7 @@ func (d *Dependency) retryIf(err error) bool {
 
 func (d *Dependency) onRetry(ctx context.Context, attempt int, err error, wait time.Duration) {
 	f := asFailure(err)
-	f.release()
+	f.setAside()
 	if tell := d.cfg.Retry.OnRetry; tell != nil {
 		tell(ctx, attempt, f.err, wait)
 	}

@@ -41,6 +41,15 @@ func (f *failure) release() {
 	}
 }
 
+// setAside is release for a failure that is to be retried. Its response stays
+// readable until the retry starts.
+func (f *failure) setAside() {
+	if x := f.exchange; x != nil {
+		x.op.retried.Store(x)
+		x.setAside()
+	}
+}
+
 // A timeoutError reports that an attempt ran into Config.Timeout.
 type timeoutError struct {
 	name  string

@@ -1,7 +1,6 @@
 package dependency
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -13,16 +12,6 @@ import (
 	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
-const (
-	// A response that is not returned is read up to drainLimit bytes and for up to
-	// drainTime, so that its connection can be used again. Error pages are short.
-	// Beyond that, a new connection is cheaper than reading on.
-	drainLimit = 32 << 10
-	drainTime  = 100 * time.Millisecond
-)
-
-var errDropped = errors.New("dependency: the rest of the body was dropped for a retry that was then refused")
-
 // An exchange is one HTTP attempt, from its permit to the end of its response's
 // body. It is that body, as the caller sees it.
 //
@@ -32,6 +21,7 @@ var errDropped = errors.New("dependency: the rest of the body was dropped for a 
 // and the timer, when it fires, sets itself again for what is left of Config.Timeout.
 type exchange struct {
 	d      *Dependency
+	op     *request
 	permit *bulkhead.Permit
 	parent context.Context // the request's
 	ctx    context.Context
@@ -40,7 +30,7 @@ type exchange struct {
 	// Set by send.
 	request  http.Request
 	response *http.Response
-	body     io.ReadCloser // the transport's; nil if there is none, or once drained
+	body     io.ReadCloser // the transport's; nil if there is none
 	stream   bool          // silence in the body is normal
 
 	mu           sync.Mutex
@@ -55,9 +45,9 @@ type exchange struct {
 	unwatch      func() bool // stops watching parent
 }
 
-func newExchange(parent context.Context, d *Dependency, permit *bulkhead.Permit) *exchange {
-	x := &exchange{d: d, permit: permit, parent: parent}
-	x.ctx, x.cancel = context.WithCancelCause(parent)
+func newExchange(op *request, permit *bulkhead.Permit) *exchange {
+	x := &exchange{d: op.d, op: op, permit: permit, parent: op.template.Context()}
+	x.ctx, x.cancel = context.WithCancelCause(x.parent)
 	return x
 }
 
@@ -201,31 +191,6 @@ func (x *exchange) Close() error {
 	defer x.end()
 	return x.body.Close()
 }
-
-// drain ends an exchange whose response the caller is not expected to get. What it
-// has read stays readable, for the case that the retry is refused.
-func (x *exchange) drain() {
-	if x.body == nil {
-		return
-	}
-	x.permit.Release()
-	timer := time.AfterFunc(drainTime, x.end)
-	defer timer.Stop()
-	head, err := io.ReadAll(io.LimitReader(x.body, drainLimit+1))
-	whole := err == nil && len(head) <= drainLimit && x.ctx.Err() == nil
-	_ = x.Close() // nobody wants the rest
-
-	var kept io.Reader = bytes.NewReader(head)
-	if !whole {
-		kept = io.MultiReader(kept, droppedRest{})
-	}
-	x.body, x.response.Body = nil, io.NopCloser(kept)
-}
-
-// droppedRest keeps a body that was cut short from passing for a whole one.
-type droppedRest struct{}
-
-func (droppedRest) Read([]byte) (int, error) { return 0, errDropped }
 
 // upgraded is the body of a 101 response, which is a connection.
 type upgraded struct {

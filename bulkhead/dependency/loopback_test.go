@@ -280,6 +280,41 @@ func TestOurOwnMistakesCountAsNothing(t *testing.T) {
 	})
 }
 
+func TestAMalformedRequestCountsAsNothing(t *testing.T) {
+	silent := func(_ int, _ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+	}
+	overLoopback(t, config{}, silent, func(t *testing.T, m *remote) {
+		for name, spoil := range map[string]func(*http.Request){
+			"scheme":       func(r *http.Request) { r.URL.Scheme = "htp" },
+			"no host":      func(r *http.Request) { r.URL.Host = "" },
+			"method":       func(r *http.Request) { r.Method = "P UT" },
+			"query":        func(r *http.Request) { r.URL.Opaque = "a\nb" },
+			"header name":  func(r *http.Request) { r.Header["a b"] = []string{"c"} },
+			"header value": func(r *http.Request) { r.Header.Set("A", "b\nc") },
+			"trailer":      func(r *http.Request) { r.Trailer = http.Header{"a b": nil} },
+			"length":       func(r *http.Request) { r.ContentLength = 1 },
+		} {
+			r := request(t.Context(), http.MethodPut, m.server.URL, strings.NewReader("pay"))
+			spoil(r)
+			_, err := m.client.Do(r) //nolint:bodyclose // there is none
+			require.Error(t, err, name)
+			assert.Zero(t, m.Stats().Breaker.Calls, name)
+			assert.Zero(t, m.Stats().Budget.Retries, name)
+		}
+	})
+}
+
+func TestAnIdempotencyKeyInAnyLetterCase(t *testing.T) {
+	overLoopback(t, config{}, unavailable, func(t *testing.T, m *remote) {
+		r := request(t.Context(), http.MethodPost, m.server.URL, strings.NewReader("pay"))
+		r.Header["idempotency-key"] = []string{"k"}
+		fetch(t, m.client, r)
+		assert.EqualValues(t, 3, m.requests.Load())
+	})
+}
+
 func TestACertificateErrorIsNotRetried(t *testing.T) {
 	server := httptest.NewUnstartedServer(http.NotFoundHandler())
 	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}

@@ -105,11 +105,22 @@ func isIdempotent(r *http.Request) bool {
 	case http.MethodPut, http.MethodDelete, http.MethodOptions, http.MethodTrace:
 		return true
 	}
-	return isRead(r) || strings.TrimSpace(r.Header.Get("Idempotency-Key")) != ""
+	return isRead(r) || hasHeader(r, "Idempotency-Key")
+}
+
+// hasHeader reports whether r has a value for name. Header.Get would miss one that
+// was put in the map in another letter case.
+func hasHeader(r *http.Request, name string) bool {
+	for key, values := range r.Header {
+		if strings.EqualFold(key, name) && len(values) > 0 && strings.TrimSpace(values[0]) != "" {
+			return true
+		}
+	}
+	return false
 }
 
 func mayHedge(r *http.Request) bool {
-	return isRead(r) && canResend(r) && r.Header.Get("Upgrade") == ""
+	return isRead(r) && canResend(r) && !hasHeader(r, "Upgrade")
 }
 
 // notSent reports whether err proves that no byte of the request has left.
@@ -129,16 +140,21 @@ func isCertificateError(err error) bool {
 		is[x509.UnknownAuthorityError](err) || is[x509.HostnameError](err) || is[x509.CertificateInvalidError](err)
 }
 
-// hasInvalidHeader reports whether net/http refuses to send r for a control
-// character in a header's value. Such values often come from our own clients.
-func hasInvalidHeader(r *http.Request) bool {
-	isControl := func(c rune) bool { return c < ' ' && c != '\t' || c == '\x7f' }
-	for _, values := range r.Header {
-		if slices.ContainsFunc(values, func(v string) bool { return strings.ContainsFunc(v, isControl) }) {
-			return true
-		}
-	}
-	return false
+// invalidRequest has the words with which net/http refuses to send a request, over
+// HTTP/1 and HTTP/2. It has no types for these errors.
+var invalidRequest = []string{
+	"unsupported protocol scheme", "no Host in request URL", "invalid Host header", "net/http: invalid method",
+	"control character in Request.URL", "invalid request :path",
+	"net/http: invalid header", "net/http: invalid trailer", "request header list larger than",
+	"http: ContentLength=", "http: Request.ContentLength=", "request body larger than specified",
+}
+
+// isInvalidRequest reports whether err says that the request itself is malformed.
+// Parts of a request often come from our own clients, so counting that would let
+// one of them open the breaker for all.
+func isInvalidRequest(err error) bool {
+	text := err.Error()
+	return slices.ContainsFunc(invalidRequest, func(words string) bool { return strings.Contains(text, words) })
 }
 
 // hasEnded reports whether the response to a request with that method has no body.

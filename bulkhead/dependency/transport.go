@@ -63,11 +63,15 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		// A loser may still be reading the request when the caller is free to change it.
 		op.template = r.Clone(ctx)
 	}
+	defer op.dropRetried()
 	x, last, err := repeat(ctx, t.d, op, op.hedge)
 	if hasBody(r) && !op.bodyTaken.Swap(true) {
 		_ = r.Body.Close() // a RoundTripper must, even when it sends nothing
 	}
 	if err != nil {
+		if last != nil {
+			op.retried.CompareAndSwap(last.exchange, nil) // it is closed or returned below
+		}
 		if last == nil || last.exchange == nil || ctx.Err() != nil || is[*retry.PanicError](err) {
 			last.release()
 			return nil, err
@@ -83,7 +87,15 @@ type request struct {
 	*transport
 	template  *http.Request
 	hedge     bool
-	bodyTaken atomic.Bool // someone has the template's own body, and will close it
+	bodyTaken atomic.Bool              // someone has the template's own body, and will close it
+	retried   atomic.Pointer[exchange] // set aside for a retry that has not started
+}
+
+// dropRetried closes the response that was set aside, if there is one.
+func (op *request) dropRetried() {
+	if x := op.retried.Load(); x != nil && op.retried.CompareAndSwap(x, nil) {
+		x.drain()
+	}
 }
 
 func (op *request) attempt(ctx context.Context, permit *bulkhead.Permit, waited bool) (x *exchange, f *failure) {
@@ -97,7 +109,8 @@ func (op *request) attempt(ctx context.Context, permit *bulkhead.Permit, waited 
 		if err != nil {
 			return notStarted(fmt.Errorf("dependency: GetBody: %w", err)), false
 		}
-		x = newExchange(op.template.Context(), op.d, permit)
+		op.dropRetried() // first, since this attempt may need its connection
+		x = newExchange(op, permit)
 		if op.hedge {
 			// The exchange does not run under ctx, which ends for the winner too.
 			defer x.stopWith(ctx)()
@@ -130,7 +143,7 @@ func (op *request) judge(x *exchange, err error) *failure {
 			blameless: clientRanOut(r.Context(), x.response.StatusCode),
 		}
 	}
-	if x.uploadFailed() || hasInvalidHeader(r) {
+	if x.uploadFailed() || isInvalidRequest(err) {
 		return &failure{err: err, final: true, blameless: true}
 	}
 	return &failure{err: err, final: !canResend(r) || !isIdempotent(r) && !notSent(err) || isCertificateError(err)}

@@ -246,18 +246,45 @@ func TestDuringABackoff(t *testing.T) {
 		fetch(t, through(d, s), get(t.Context()))
 		assert.Equal(t, 100*ms, time.Since(start))
 	})
-	for size, whole := range map[int]bool{32 << 10: true, 1 << 20: false} {
-		bubble(t, fmt.Sprint("the breaker opens, after a body of ", size), func(t *testing.T) {
-			page := strings.NewReader(strings.Repeat("x", size))
-			s := &stub{respond: func(int, *http.Request) (*http.Response, error) { return response(http.StatusBadGateway, page), nil }}
-			resp, err := through(dependency.New(config{Breaker: breaker.Config{Window: 1}}), s).Do(get(t.Context()))
-			require.NoError(t, err)
-			defer resp.Body.Close()
-			assert.Equal(t, http.StatusBadGateway, resp.StatusCode)
-			body, err := io.ReadAll(resp.Body)
-			assert.Equal(t, whole, err == nil)
-			assert.InDelta(t, 32<<10, len(body), 1)
-			assert.Equal(t, size-len(body), page.Len(), "no more was read")
+	for name, page := range map[string]struct {
+		size int
+		gap  time.Duration // before each byte
+	}{"short": {32 << 10, 0}, "long": {1 << 20, 0}, "slow": {5, time.Second}} {
+		respond := func(_ int, r *http.Request) (*http.Response, error) {
+			if page.gap > 0 {
+				return response(http.StatusBadGateway, trickle(r.Context(), page.size, page.gap)), nil
+			}
+			return response(http.StatusBadGateway, strings.NewReader(strings.Repeat("x", page.size))), nil
+		}
+		bubble(t, "the breaker opens, and the caller gets all of a "+name+" body", func(t *testing.T) {
+			d, s := dependency.New(config{Breaker: breaker.Config{Window: 1}}), &stub{respond: respond}
+			status, body := fetch(t, through(d, s), get(t.Context()))
+			assert.Equal(t, http.StatusBadGateway, status)
+			assert.Equal(t, page.size, len(body))
+			assert.EqualValues(t, 1, s.closed.Load())
+		})
+		bubble(t, "a "+name+" body is closed before the retry is sent", func(t *testing.T) {
+			s := new(stub)
+			s.respond = func(n int, r *http.Request) (*http.Response, error) {
+				assert.EqualValues(t, n-1, s.closed.Load())
+				return respond(n, r)
+			}
+			fetch(t, through(dependency.New(config{}), s), get(t.Context()))
+			assert.EqualValues(t, 3, s.calls.Load())
+		})
+		bubble(t, "a "+name+" body holds no permit, and is closed if the caller leaves", func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			var d *dependency.Dependency
+			s := &stub{respond: respond}
+			d = dependency.New(config{Retry: retry.Policy{OnRetry: func(context.Context, int, error, time.Duration) {
+				assert.Zero(t, d.Stats().Bulkhead.InUse)
+				assert.Equal(t, name == "short", s.closed.Load() == 1)
+				cancel()
+			}}})
+			_, err := through(d, s).Do(get(ctx)) //nolint:bodyclose // there is none
+			require.ErrorIs(t, err, context.Canceled)
+			assert.EqualValues(t, 1, s.closed.Load())
 		})
 	}
 	bubble(t, "the breaker opens, after a body that ended because we hung up", func(t *testing.T) {
@@ -271,7 +298,7 @@ func TestDuringABackoff(t *testing.T) {
 		require.NoError(t, err)
 		defer resp.Body.Close()
 		_, err = io.ReadAll(resp.Body)
-		assert.ErrorContains(t, err, "dropped")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 	bubble(t, "GetBody breaks", func(t *testing.T) {
 		d, r := dependency.New(config{}), request(t.Context(), http.MethodPut, stubURL, strings.NewReader("pay"))
