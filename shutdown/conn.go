@@ -4,28 +4,35 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
 // Draining returns a channel that is closed when [Intake] begins, for the
-// context of a request under [Coordinator.Serve]. A stream, a long poll or a
+// context of a request under [Coordinator.Serve] or a [Drainer]. A stream, a long poll or a
 // WebSocket should end then. For any other context it returns nil, which blocks
 // for ever in a select.
 func Draining(ctx context.Context) <-chan struct{} {
 	if c := connOf(ctx); c != nil {
 		return c.server.draining
 	}
+	if d, ok := ctx.Value(connKey{}).(Drainer); ok {
+		return d.Draining()
+	}
 	return nil
 }
 
 // Hold makes [Intake] wait until release is called, for work that outlives its
 // handler. Call it before the handler returns, with the request's context or one
-// that has its values. Outside [Coordinator.Serve] it does nothing. Release may
+// that has its values. Without [Coordinator.Serve] or a [Drainer] it does nothing. Release may
 // be called more than once, from any goroutine.
 func Hold(ctx context.Context) (release func()) {
 	c := connOf(ctx)
 	if c == nil {
+		if d, ok := ctx.Value(connKey{}).(Drainer); ok {
+			return sync.OnceFunc(d.Hold())
+		}
 		return func() {}
 	}
 	c.server.mu.Lock()

@@ -321,3 +321,18 @@ func BenchmarkCall(b *testing.B) {
 		}
 	}
 }
+
+func TestBadMetadataIsNotTheServersFault(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call callFunc) {
+		d := dependency.New(dependency.Config{})
+		c := dial(t, run(t, newServer(replying("hi", nil), grpc.MaxHeaderListSize(1000))), grpcasync.DialOptions(d, unaryMethod)...)
+		_, err := call(c, t.Context()) // so that the client knows the server's limit
+		require.NoError(t, err)
+		for key, value := range map[string]string{"user": "Zoë", "the user": "Ann", "": "Ann", "token": strings.Repeat("x", 2000)} {
+			_, err := call(c, metadata.AppendToOutgoingContext(t.Context(), key, value))
+			assert.Equal(t, codes.Internal, status.Code(err), key)
+			assert.Zero(t, d.Stats().Breaker.Failures, key)
+			assert.Zero(t, d.Stats().Budget.Retries, key)
+		}
+	})
+}

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 )
 
@@ -21,10 +20,8 @@ func isHealth(method string) bool { return strings.HasPrefix(method, "/"+healthS
 // Serve no access to such a service, so the interceptors stand in front of it.
 func healthOwner(ctx context.Context, method string) *server {
 	if isHealth(method) {
-		if p, ok := peer.FromContext(ctx); ok {
-			if s := serverAt(p.LocalAddr); s != nil && !s.ownHealth {
-				return s
-			}
+		if s := serverOf(ctx); s != nil && !s.ownHealth {
+			return s
 		}
 	}
 	return nil

@@ -1,16 +1,24 @@
 package grpcasync
 
 import (
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc/peer"
 )
 
 // conns has the open connections of every Serve, each under its own pointer to
 // its local address. That address is all that an interceptor is told of its
 // connection, and so the only way in which it can find its server.
 var conns sync.Map // net.Addr to *conn
+
+// rememberFor is how long a connection stays in conns after it has closed. A client
+// can send a call and hang up before its handler has started, and that handler
+// must still find its server in order to hold up the shutdown.
+const rememberFor = 5 * time.Second
 
 // A listener keeps track of its connections, which grpc.Server does only once
 // they have finished their handshake.
@@ -40,6 +48,14 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 type otherAddr struct{ net.Addr }
+
+// serverOf returns the server that accepted a call's connection, or nil if that is not one of Serve's.
+func serverOf(ctx context.Context) *server {
+	if p, ok := peer.FromContext(ctx); ok {
+		return serverAt(p.LocalAddr)
+	}
+	return nil
+}
 
 // serverAt returns the server of the connection whose LocalAddr gave local, or nil.
 func serverAt(local net.Addr) *server {
@@ -78,6 +94,6 @@ func (c *conn) SetDeadline(t time.Time) error {
 }
 
 func (c *conn) Close() error {
-	conns.Delete(c.local)
+	time.AfterFunc(rememberFor, func() { conns.Delete(c.local) })
 	return c.Conn.Close()
 }

@@ -3,6 +3,8 @@ package grpcasync
 import (
 	"net"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,6 +31,10 @@ func TestConnectionKeepsItsUserTimeoutAndIsForgotten(t *testing.T) {
 	}))
 	assert.IsType(t, new(net.TCPAddr), c.LocalAddr())
 	assert.Same(t, s, serverAt(c.LocalAddr()))
-	require.NoError(t, c.Close())
-	assert.Nil(t, serverAt(c.LocalAddr()))
+	synctest.Test(t, func(t *testing.T) {
+		require.NoError(t, c.Close())
+		assert.Same(t, s, serverAt(c.LocalAddr()), "a handler may still be about to start")
+		time.Sleep(2 * rememberFor)
+		assert.Nil(t, serverAt(c.LocalAddr()))
+	})
 }

@@ -25,6 +25,7 @@ const handshakeWait = 250 * time.Millisecond
 // In Intake the server stops accepting, ends health watches, closes connections
 // that have not finished their handshake, and waits for the calls in flight. Those
 // left when Intake's time ends are cut off, and the next phase does not wait for them.
+// With [ServerOptions], [shutdown.Draining] and [shutdown.Hold] work in a handler.
 //
 // Serve panics if c, srv or ln is nil.
 func Serve(c *shutdown.Coordinator, name string, srv *grpc.Server, ln net.Listener) {
@@ -36,7 +37,7 @@ func Serve(c *shutdown.Coordinator, name string, srv *grpc.Server, ln net.Listen
 	case ln == nil:
 		panic("grpcasync: Serve: ln is nil")
 	}
-	s := &server{srv: srv, stopping: c.Stopping(), draining: make(chan struct{})}
+	s := &server{srv: srv, stopping: c.Stopping(), holds: holds{draining: make(chan struct{})}}
 	s.ln = &listener{Listener: ln, owner: s}
 	s.registerHealth()
 	c.CatchSignals()
@@ -50,7 +51,7 @@ type server struct {
 	ln        *listener
 	ownHealth bool // Serve registered the health service
 	stopping  <-chan struct{}
-	draining  chan struct{}
+	holds
 }
 
 func (s *server) isStopping() bool {
@@ -93,10 +94,19 @@ func (s *server) drain(ctx context.Context) error {
 
 	select {
 	case <-stopped:
-		return nil
 	case <-ctx.Done():
 		s.ln.closeConns(false)
 		go s.srv.Stop() // with grpc.WaitForHandlers, it waits for one that hangs
 		return ctx.Err()
 	}
+
+	// Every handler has returned, so it has taken its holds.
+	if released := s.pending(); released != nil {
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }

@@ -2,8 +2,11 @@ package grpcasync_test
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,8 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
@@ -181,4 +186,79 @@ func TestServeRejectsNil(t *testing.T) {
 	assert.PanicsWithValue(t, "grpcasync: Serve: c is nil", func() { grpcasync.Serve(nil, "", srv, nil) })
 	assert.PanicsWithValue(t, "grpcasync: Serve: srv is nil", func() { grpcasync.Serve(c, "", nil, nil) })
 	assert.PanicsWithValue(t, "grpcasync: Serve: ln is nil", func() { grpcasync.Serve(c, "", srv, nil) })
+}
+
+func TestAHandlerSeesDraining(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call callFunc) {
+		entered := make(chan struct{})
+		s := &service{handle: func(ctx context.Context, _ int64) (string, error) {
+			close(entered)
+			<-shutdown.Draining(ctx)
+			return "", status.Error(codes.Unavailable, "draining")
+		}}
+		c, ln := coordinator(shutdown.Config{}), listen(t)
+		grpcasync.Serve(c, "grpc", newServer(s, grpcasync.ServerOptions(grpcasync.Config{})...), ln)
+		client := dial(t, ln.Addr().String())
+		called := background(func() error { _, err := call(client, bg); return err })
+		receive(t, entered)
+		require.NoError(t, receive(t, stop(c)))
+		assert.Equal(t, "draining", status.Convert(receive(t, called)).Message())
+	})
+}
+
+func TestIntakeWaitsForAHold(t *testing.T) {
+	for name, grace := range map[string]time.Duration{"released": time.Minute, "never released": 300 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			releases := make(chan func(), 2)
+			s := &service{handle: func(ctx context.Context, _ int64) (string, error) {
+				releases <- shutdown.Hold(ctx)
+				releases <- shutdown.Hold(ctx)
+				return "", nil
+			}}
+			c, ln := coordinator(shutdown.Config{Grace: grace}), listen(t)
+			grpcasync.Serve(c, "grpc", newServer(s, grpcasync.ServerOptions(grpcasync.Config{})...), ln)
+			_, err := dial(t, ln.Addr().String()).call(bg)
+			require.NoError(t, err)
+			first, second := receive(t, releases), receive(t, releases)
+			first()
+			first() // must not count as the second
+			stopped := stop(c)
+			if name == "never released" {
+				require.ErrorContains(t, receive(t, stopped), "grpc")
+				return
+			}
+			assert.Never(t, func() bool { return len(stopped) > 0 }, 100*time.Millisecond, time.Millisecond)
+			second()
+			require.NoError(t, receive(t, stopped))
+		})
+	}
+}
+
+func TestServeOverTLS(t *testing.T) {
+	https := httptest.NewTLSServer(nil) // for its certificate
+	https.Close()
+	trusting := https.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	trusting.NextProtos = []string{"h2"}
+
+	s, entered, release := holding(t)
+	c, ln := coordinator(shutdown.Config{}), listen(t)
+	creds := grpc.Creds(credentials.NewServerTLSFromCert(&https.TLS.Certificates[0]))
+	grpcasync.Serve(c, "grpc", newServer(s, append(grpcasync.ServerOptions(grpcasync.Config{}), creds)...), ln)
+	cc, err := grpc.NewClient(ln.Addr().String(), grpc.WithTransportCredentials(credentials.NewTLS(trusting)), grpc.WithNoProxy())
+	require.NoError(t, err)
+	defer cc.Close()
+	called := client{cc}.start(bg)
+	ctx := receive(t, entered)
+	caller, _ := peer.FromContext(ctx)
+	assert.Equal(t, "tls", caller.AuthInfo.AuthType())
+
+	silent, err := tls.Dial("tcp", ln.Addr().String(), trusting) // it never starts HTTP/2
+	require.NoError(t, err)
+	defer silent.Close()
+	stopped := stop(c)
+	receive(t, shutdown.Draining(ctx))
+	_ = receive(t, background(func() error { _, err := io.ReadAll(silent); return err }))
+	release()
+	require.NoError(t, receive(t, called))
+	require.NoError(t, receive(t, stopped))
 }

@@ -14,11 +14,13 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/deadline"
 	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/mdc"
+	"github.com/asynckit/asynckit/shutdown"
 )
 
 const (
@@ -72,8 +74,8 @@ func (cfg Config) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo
 		return nil, publicError(ctx, method, err)
 	}
 	call := func(ctx context.Context) (any, error) { return handler(ctx, req) }
-	fault.Call(ctx, method, call, func(v any, failure error) {
-		reply, err = v, publicError(ctx, method, failure)
+	runHandler(ctx, method, call, func(v any, public error) {
+		reply, err = v, public
 		switch {
 		case ticket == nil:
 		case isServerFault(err) || ctx.Err() != nil:
@@ -95,13 +97,37 @@ func (cfg Config) stream(srv any, stream grpc.ServerStream, info *grpc.StreamSer
 		ticket.Release() // how long a stream stays open says nothing about load
 	}
 	serve := func(stream grpc.ServerStream) error { return handler(srv, stream) }
-	fault.Call(ctx, method, func(ctx context.Context) (struct{}, error) {
+	runHandler(ctx, method, func(ctx context.Context) (struct{}, error) {
 		if s := healthOwner(ctx, method); s != nil {
 			return struct{}{}, s.watchHealth(&serverStream{stream, ctx}, serve)
 		}
 		return struct{}{}, serve(&serverStream{stream, ctx})
-	}, func(_ struct{}, failure error) { err = publicError(ctx, method, failure) })
+	}, func(_ struct{}, public error) { err = public })
 	return err
+}
+
+// runHandler calls handler, and then done with the error that the caller may see,
+// however handler exits.
+func runHandler[T any](ctx context.Context, method string, handler func(context.Context) (T, error), done func(T, error)) {
+	var public error
+	returned := false
+	defer func() {
+		// After a Goexit, gRPC never gets to answer the call. The caller would wait for
+		// ever, and so would GracefulStop. grpc-go has no documented way to answer from
+		// here, but its transport's stream has this method.
+		type statusWriter interface{ WriteStatus(*status.Status) error }
+		if returned {
+			return
+		}
+		if stream, ok := grpc.ServerTransportStreamFromContext(ctx).(statusWriter); ok {
+			_ = stream.WriteStatus(status.Convert(cmp.Or(public, errServerFault))) // fails only if the caller has gone
+		}
+	}()
+	fault.Call(ctx, method, handler, func(v T, err error) {
+		public = publicError(ctx, method, err)
+		done(v, public)
+	})
+	returned = true
 }
 
 // admit returns a nil ticket for a call that needs none.
@@ -113,8 +139,12 @@ func (cfg Config) admit(ctx context.Context, method string) (*admission.Ticket, 
 	return cfg.Admission.Admit(admission.WithRoute(ctx, method))
 }
 
-// callContext adds the request id to ctx, and marks its deadline as the caller's choice.
+// callContext adds the request id and the server's shutdown to ctx, and marks its
+// deadline as the caller's choice.
 func callContext(ctx context.Context) context.Context {
+	if s := serverOf(ctx); s != nil {
+		ctx = shutdown.WithDrainer(ctx, s)
+	}
 	ids := metadata.ValueFromIncomingContext(ctx, requestIDKey)
 	if len(ids) == 0 {
 		ids = metadata.ValueFromIncomingContext(ctx, correlationIDKey)

@@ -3,6 +3,7 @@ package grpcasync_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -26,6 +27,7 @@ import (
 	"github.com/asynckit/asynckit/fault/problem"
 	"github.com/asynckit/asynckit/internal/testkit"
 	"github.com/asynckit/asynckit/mdc"
+	"github.com/asynckit/asynckit/shutdown"
 )
 
 const pushbackKey = "grpc-retry-pushback-ms"
@@ -286,4 +288,19 @@ func TestAnEarlyTimeoutUnderAClientsDeadlineOpensNoBreaker(t *testing.T) {
 		}
 		assert.Equal(t, fromClient, d.Breaker().State() == breaker.Closed)
 	}
+}
+
+func TestGoexitIsAnswered(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call callFunc) {
+		s := &service{handle: func(context.Context, int64) (string, error) {
+			runtime.Goexit()
+			return "", nil
+		}}
+		c, ln := coordinator(shutdown.Config{}), listen(t)
+		grpcasync.Serve(c, "grpc", newServer(s, grpcasync.ServerOptions(grpcasync.Config{})...), ln)
+		client := dial(t, ln.Addr().String())
+		err := receive(t, background(func() error { _, err := call(client, bg); return err }))
+		assert.Equal(t, codes.Internal, status.Code(err))
+		require.NoError(t, receive(t, stop(c)))
+	})
 }

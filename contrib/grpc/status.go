@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -113,18 +114,23 @@ func codeFor(httpStatus int) codes.Code {
 	return codes.Internal
 }
 
+// invalidCall has the starts of the messages with which grpc-go refuses to send a call.
+var invalidCall = []string{
+	"grpc: error while marshaling", "header key ", "there is an empty key in the header", "header list size to send",
+}
+
 // isServerFault reports whether err's status says that the server is in trouble,
 // and not that the request was wrong.
 //
-// grpc-go reports a message that is too large, or that it cannot encode, with the
-// codes of a server's faults, and only the text tells them apart. If they counted,
-// one user's bad input could open the breaker for everyone.
+// grpc-go reports a message or metadata that is too large, or that it cannot encode,
+// with the codes of a server's faults, and only the text tells them apart. If they
+// counted, one user's bad input could open the breaker for everyone.
 func isServerFault(err error) bool {
 	switch st := status.Convert(err); st.Code() {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Unknown, codes.DataLoss:
 		return true
 	case codes.Internal:
-		return !strings.HasPrefix(st.Message(), "grpc: error while marshaling")
+		return !slices.ContainsFunc(invalidCall, func(start string) bool { return strings.HasPrefix(st.Message(), start) })
 	case codes.ResourceExhausted:
 		return !strings.Contains(st.Message(), "larger than max")
 	default:
