@@ -59,8 +59,8 @@ type conn struct {
 	used     time.Duration // when it was last accepted, asked or answered
 	busy     time.Duration // until when its client may be about to send another request
 	lullBy   time.Duration // when its responses stop waiting for a lull; zero until one has to
-	reusable bool          // an HTTP/1 response is under way that did not ask to reconnect,
-	sized    bool          // and it has a Content-Length
+	reusable bool          // an HTTP/1 response is under way that did not ask to reconnect
+	endsIn   time.Duration // how far into the drain that response is expected to end
 }
 
 type connKey struct{}

@@ -143,6 +143,10 @@ func TestAnAnsweredConnectionGetsTheGraceOfANewOne(t *testing.T) {
 			<-shutdown.Draining(req.Context())
 			time.Sleep(ms)
 		},
+		"a chunked response that ends later": func(w http.ResponseWriter, _ *http.Request) {
+			w.(http.Flusher).Flush()
+			time.Sleep(2500 * ms)
+		},
 		"a download that ends later": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "1")
 			w.(http.Flusher).Flush()
@@ -167,6 +171,25 @@ func TestAnAnsweredConnectionGetsTheGraceOfANewOne(t *testing.T) {
 				assert.True(t, closes)
 				assert.NoError(t, r.Run(t.Context()))
 			})
+		})
+	}
+}
+
+func TestAStreamCanEndThroughRegisterOnShutdown(t *testing.T) {
+	for contentType, want := range map[string]time.Duration{"Text/Event-Stream; charset=utf-8": 250 * ms, "application/x-ndjson": 2 * s} {
+		bubble(t, shutdown.Config{}, func(t *testing.T, r *rig) {
+			conn := serveFunc(r, func(w http.ResponseWriter, req *http.Request) {
+				told := make(chan struct{})
+				req.Context().Value(http.ServerContextKey).(*http.Server).RegisterOnShutdown(func() { close(told) })
+				w.Header().Set("Content-Type", contentType)
+				w.(http.Flusher).Flush()
+				<-told
+			}).dial()
+			time.AfterFunc(s, func() { _ = r.Shutdown(t.Context()) })
+			_, err := get(conn, "")
+			require.NoError(t, err)
+			require.NoError(t, r.Run(t.Context()))
+			assert.Equal(t, s+want, r.starts()["db"], contentType)
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/asynckit/asynckit/internal/httpx"
@@ -19,6 +20,12 @@ const (
 	// bound how long responses are held back for one: once before the listener
 	// closes, and once for each HTTP/2 connection.
 	maxListenerWait, maxGoawayWait = 500 * time.Millisecond, 100 * time.Millisecond
+
+	// chunkedGrace is for a response without a length, which may or may not end by
+	// itself. It is short enough for RegisterOnShutdown to come within hijackGrace.
+	chunkedGrace = 2 * time.Second
+	// untilItEnds is longer than any drain.
+	untilItEnds = 24 * time.Hour
 )
 
 // A responseWriter asks the client to reconnect if the shutdown has started by
@@ -41,19 +48,34 @@ func (w *responseWriter) start(status int) {
 	// MaxBytesReader ends the connection through a private method of net/http's
 	// writer, which no wrapper can pass on.
 	tooLarge := w.http1 && status == http.StatusRequestEntityTooLarge
-	if w.conn.answering(w.http1, h["Content-Length"] != nil) || tooLarge {
+	if w.conn.answering(w.http1, expectedEnd(h)) || tooLarge {
 		h["Connection"] = []string{"close"} // HTTP/2 turns this into GOAWAY
 	}
 }
 
+// expectedEnd returns how long a drain waits for the end of a response with the
+// headers h before it calls the server's Shutdown. After that call, net/http
+// closes a connection when its response ends, under the client's next request.
+// But a stream may be waiting for that call, through RegisterOnShutdown.
+func expectedEnd(h http.Header) time.Duration {
+	const events = "text/event-stream"
+	if h["Content-Length"] != nil {
+		return untilItEnds
+	}
+	if t := h["Content-Type"]; len(t) > 0 && len(t[0]) >= len(events) && strings.EqualFold(t[0][:len(events)], events) {
+		return 0
+	}
+	return chunkedGrace
+}
+
 // answering notes that a response begins, and reports whether it must ask the
 // client to reconnect. It waits for the moment at which that loses no request.
-func (c *conn) answering(http1, sized bool) (reconnect bool) {
+func (c *conn) answering(http1 bool, endsIn time.Duration) (reconnect bool) {
 	s := c.server
 	s.mu.Lock()
 	c.touchLocked()
 	if !s.stopping.Load() {
-		c.busy, c.reusable, c.sized = c.used+requestGrace, http1, sized
+		c.busy, c.reusable, c.endsIn = c.used+requestGrace, http1, endsIn
 		s.mu.Unlock()
 		return false
 	}

@@ -112,13 +112,14 @@ func (s *server) listen(ln net.Listener) (err error) {
 func (s *server) drain(ctx context.Context) error {
 	deadline, _ := ctx.Deadline()
 	// Waiting for requests that may never come leaves half the time to those that did.
-	patience := s.now() + time.Until(deadline)/2
+	began := s.now()
+	patience := began + time.Until(deadline)/2
 	s.stopAccepting(patience)
 	evict := time.AfterFunc(min(hijackGrace, patience-s.now()), s.evictHijacked)
 	defer evict.Stop()
 	<-s.served // now every accepted connection is in conns
 
-	for wait := s.closeSilent(patience); wait > 0; wait = s.closeSilent(patience) {
+	for wait := s.closeSilent(began, patience); wait > 0; wait = s.closeSilent(began, patience) {
 		select {
 		case <-s.changed:
 		case <-time.After(wait):
@@ -169,10 +170,9 @@ func (s *server) stopAccepting(patience time.Duration) {
 // on its way. They wait for each other, because a busy server is slow to read
 // them all. It returns how long to wait before calling it again, or zero if it
 // is safe to close the idle connections too.
-func (s *server) closeSilent(patience time.Duration) time.Duration {
+func (s *server) closeSilent(began, patience time.Duration) time.Duration {
 	var silent []net.Conn
-	var expected time.Duration
-	downloading := false
+	var expected, responsesEnd time.Duration
 	s.mu.Lock()
 	for nc, c := range s.conns {
 		grace := requestGrace
@@ -185,8 +185,9 @@ func (s *server) closeSilent(patience time.Duration) time.Duration {
 		if c.state != http.StateHijacked {
 			expected = max(expected, c.used+grace)
 		}
-		// A response with a length ends by itself, and then needs its grace.
-		downloading = downloading || c.reusable && c.sized
+		if c.reusable { // it needs its grace when the response has ended
+			responsesEnd = max(responsesEnd, began+c.endsIn)
+		}
 	}
 	s.mu.Unlock()
 	if wait := min(expected, patience) - s.now(); wait > 0 {
@@ -195,10 +196,7 @@ func (s *server) closeSilent(patience time.Duration) time.Duration {
 	for _, nc := range silent {
 		cut(nc)
 	}
-	if downloading {
-		return max(patience-s.now(), 0)
-	}
-	return 0
+	return max(min(responsesEnd, patience)-s.now(), 0)
 }
 
 // tryFinish ends the drain if nothing is left, and reports whether it did.

@@ -14,7 +14,6 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"os/signal"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -120,13 +119,13 @@ func (c *Coordinator) Stopping() <-chan struct{} {
 // The end of ctx only starts the shutdown: it takes nothing from Grace.
 //
 // On a second signal, Run returns at once with an error that matches
-// [context.Canceled]. Signals within a second of the first count as that one.
-// They are no longer caught once Run has returned.
+// [context.Canceled]. Signals within a second of the first count as that one,
+// even if Run has returned. Apart from those, none is caught after its return.
 func (c *Coordinator) Run(ctx context.Context) error {
 	var signals chan os.Signal
 	if !c.cfg.NoSignals {
 		signals = notify()
-		defer signal.Stop(signals)
+		defer c.stopListening(signals)
 		c.endCatch() // only now, so that there is no moment at which nobody listens
 	}
 	ended := ctx.Done()

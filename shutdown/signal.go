@@ -19,7 +19,8 @@ const sameSignal = time.Second
 //
 // If neither Run nor Shutdown is called within Grace of that signal, or a second
 // one comes while Run is not running, the signal takes its usual course, which
-// is to end the process. Signals are no longer caught once either has returned.
+// is to end the process. Once either has returned, signals are no longer caught,
+// except those within a second of the first.
 func (c *Coordinator) CatchSignals() {
 	if c.cfg.NoSignals {
 		return
@@ -32,12 +33,11 @@ func (c *Coordinator) CatchSignals() {
 		})
 		go func() {
 			defer close(stopped)
-			fatal := c.catch(signals, stop)
-			signal.Stop(signals)
-			if fatal != nil {
+			if fatal := c.catch(signals, stop); fatal != nil {
+				signal.Stop(signals)
 				raise(fatal)
-			} else if len(signals) > 0 { // it came just before Run began to listen
-				c.signalled(context.Background(), <-signals)
+			} else {
+				c.stopListening(signals)
 			}
 		}()
 	})
@@ -71,6 +71,23 @@ func (c *Coordinator) endCatch() {
 	c.catchOnce.Do(func() {})
 	if c.stopCatching != nil {
 		c.stopCatching()
+	}
+}
+
+// stopListening undoes notify, once a signal would no longer count as the first
+// one. A shutdown can be over before that signal's duplicate arrives, and the
+// duplicate must not end the process while main is still cleaning up.
+func (c *Coordinator) stopListening(signals chan os.Signal) {
+	if len(signals) > 0 { // it came just as its listener was leaving
+		c.signalled(context.Background(), <-signals)
+	}
+	c.mu.Lock()
+	left := time.Until(c.firstSignal.Add(sameSignal))
+	c.mu.Unlock()
+	if left > 0 {
+		time.AfterFunc(left, func() { signal.Stop(signals) })
+	} else {
+		signal.Stop(signals)
 	}
 }
 

@@ -38,6 +38,7 @@ func child(mode string) {
 	})
 	if mode == "Run" {
 		fmt.Println(c.Run(announcing{context.Background()}))
+		echo(input)
 		time.Sleep(time.Minute) // until a signal, no longer caught, ends the process
 	}
 	c.Serve("api", &http.Server{Addr: "127.0.0.1:0"}, nil)
@@ -49,7 +50,15 @@ func child(mode string) {
 	case "late Shutdown":
 		fmt.Println(c.Shutdown(context.Background()))
 	}
+	echo(input)
 	time.Sleep(time.Minute)
+}
+
+// echo shows that the process is alive.
+func echo(input *bufio.Scanner) {
+	for input.Scan() {
+		fmt.Println("alive")
+	}
 }
 
 // announcing prints a line when Run, with its signals in place, first asks for Done.
@@ -67,18 +76,22 @@ func TestSignals(t *testing.T) {
 	}
 	// A step is a line to expect, a signal to send, a time to wait or some input.
 	const term, apart = syscall.SIGTERM, 1100 * time.Millisecond
+	type duplicate struct{} // of the latest signal, which the process must survive
 	finish := []byte("\n")
 	for name, tt := range map[string]struct {
 		mode  string
 		steps []any
 	}{
-		"SIGTERM":       {"Run", []any{term, "draining", finish, "<nil>", term}},
-		"SIGINT":        {"Run", []any{os.Interrupt, "draining", finish, "<nil>", term}},
+		"SIGTERM":       {"Run", []any{term, "draining", finish, "<nil>", apart, term}},
+		"SIGINT":        {"Run", []any{os.Interrupt, "draining", finish, "<nil>", apart, term}},
 		"twice":         {"Run", []any{term, "draining", apart, os.Interrupt, "shutdown: stopped waiting on a second signal (interrupt): context canceled", term}},
-		"twice at once": {"Run", []any{term, time.Millisecond, term, "draining", 100 * time.Millisecond, finish, "<nil>", term}},
+		"twice at once": {"Run", []any{term, time.Millisecond, term, "draining", 100 * time.Millisecond, finish, "<nil>", apart, term}},
 
-		"before Run":        {"late Run", []any{term, time.Millisecond, term, "draining", 100 * time.Millisecond, finish, "<nil>", term}},
-		"before Shutdown":   {"late Shutdown", []any{term, "draining", finish, "<nil>", term}},
+		"again after Run":      {"Run", []any{finish, term, "draining", "<nil>", duplicate{}, apart, term}},
+		"again after Shutdown": {"late Shutdown", []any{finish, term, "draining", "<nil>", duplicate{}, apart, term}},
+
+		"before Run":        {"late Run", []any{term, time.Millisecond, term, "draining", 100 * time.Millisecond, finish, "<nil>", apart, term}},
+		"before Shutdown":   {"late Shutdown", []any{term, "draining", finish, "<nil>", apart, term}},
 		"twice, before Run": {"late Run", []any{os.Interrupt, "draining", apart, term}},
 		"Run never comes":   {"forgetful", []any{term}},
 	} {
@@ -92,12 +105,21 @@ func TestSignals(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, cmd.Start())
 			lines := bufio.NewScanner(stdout)
+			var signalled time.Time
 			for _, step := range append([]any{"running"}, tt.steps...) {
 				switch step := step.(type) {
 				case string:
 					require.True(t, lines.Scan(), "waiting for %q", step)
 					require.Equal(t, step, lines.Text())
+				case duplicate:
+					if time.Since(signalled) < 500*time.Millisecond { // or this machine is too busy to send one
+						require.NoError(t, cmd.Process.Signal(term))
+						time.Sleep(100 * time.Millisecond)
+						_, _ = stdin.Write(finish)
+						require.True(t, lines.Scan(), "the duplicate ended the process")
+					}
 				case os.Signal:
+					signalled = time.Now()
 					require.NoError(t, cmd.Process.Signal(step))
 				case time.Duration:
 					time.Sleep(step)
