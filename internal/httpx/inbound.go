@@ -15,26 +15,30 @@ import (
 // the temporary files that net/http removes. A plain copy would hide them, so
 // Serve copies them back to r, also after a panic.
 func Serve(ctx context.Context, next http.Handler, w http.ResponseWriter, r *http.Request, body io.ReadCloser) {
-	removes := IsMultipart(r) && ctx.Value(removerKey{}) == nil
-	if removes {
-		ctx = context.WithValue(ctx, removerKey{}, true)
+	var upload context.Context // ends when the files of r's form may go
+	if IsMultipart(r) {
+		if upload, _ = ctx.Value(uploadKey{}).(context.Context); upload == nil {
+			upload, ctx = r.Context(), context.WithValue(ctx, uploadKey{}, r.Context())
+		}
 	}
 	inner := r.WithContext(ctx)
 	inner.Body = body
 	defer func() {
 		// net/http removes nothing if other middleware has copied the request
 		// before us, or after a panic. Its context ends in either case.
-		if form := inner.MultipartForm; removes && form != nil && form != r.MultipartForm {
-			context.AfterFunc(r.Context(), func() { _ = form.RemoveAll() })
+		if form := inner.MultipartForm; upload != nil && form != nil && form != r.MultipartForm {
+			context.AfterFunc(upload, func() { _ = form.RemoveAll() })
 		}
 		copyBack(r, inner)
 	}()
 	next.ServeHTTP(w, inner)
 }
 
-// A removerKey marks the context of an upload whose files an outer call of
-// [Serve] will remove. An inner call might do so too early.
-type removerKey struct{}
+// An uploadKey finds the context that an upload had at the outermost call of
+// [Serve]. That of an inner call may end while outer middleware still uses the
+// files. Yet the inner call must remove them: if other middleware between the two
+// has copied the request, the outer call never sees the form.
+type uploadKey struct{}
 
 // IsMultipart reports whether parsing the form of r may leave temporary files.
 func IsMultipart(r *http.Request) bool {

@@ -42,19 +42,31 @@ func TestOuterMiddlewareSeesWhatTheHandlerLeft(t *testing.T) {
 
 func TestUploadedFilesLastAsLongAsTheRequest(t *testing.T) {
 	files := testkit.TempFiles(t)
-	synctest.Test(t, func(t *testing.T) {
-		ctx, end := context.WithCancel(t.Context())
-		r := testkit.Upload(t, "/").WithContext(ctx) // a copy, so no server would remove them
-		ours(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			assert.NoError(t, r.ParseMultipartForm(1))
-		})).ServeHTTP(httptest.NewRecorder(), r)
-		synctest.Wait()
-		assert.NotNil(t, r.MultipartForm)
-		assert.Equal(t, 1, files(), "outer middleware may still open them")
-		end()
-		synctest.Wait()
-		assert.Zero(t, files())
-	})
+	for _, stack := range []func(http.Handler) http.Handler{
+		ours,
+		func(h http.Handler) http.Handler { return ours(http.MaxBytesHandler(ours(h), 1<<20)) }, // which copies the request
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, end := context.WithCancel(t.Context())
+			r := testkit.Upload(t, "/").WithContext(ctx) // a copy, so no server would remove them
+			stack(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				assert.NoError(t, r.ParseMultipartForm(1))
+			})).ServeHTTP(httptest.NewRecorder(), r)
+			synctest.Wait()
+			assert.Equal(t, 1, files(), "outer middleware may still open them")
+			end()
+			synctest.Wait()
+			assert.Zero(t, files())
+		})
+	}
+}
+
+func TestOuterMiddlewareSeesTheMultipartForm(t *testing.T) {
+	r := testkit.Upload(t, "/")
+	ours(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, r.ParseMultipartForm(1<<20))
+	})).ServeHTTP(httptest.NewRecorder(), r)
+	assert.NotNil(t, r.MultipartForm)
 }
 
 func TestAWriterHasTheMethodsOfTheOneBelow(t *testing.T) {
