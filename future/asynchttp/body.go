@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynckit/asynckit/admission"
@@ -35,6 +36,7 @@ const (
 type body struct {
 	src    io.ReadCloser // nil if the request has no body
 	ticket *admission.Ticket
+	used   atomic.Bool // set by each read of src
 
 	mu       sync.Mutex
 	err      error         // what Read returns from now on
@@ -67,6 +69,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 	b.ticket.Pause() // a slow client's time is not the service's latency
 	defer func() {
 		b.ticket.Resume()
+		b.used.Store(true)
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.eof, b.lastRead = b.eof || errors.Is(err, io.EOF), time.Now()

@@ -1,11 +1,18 @@
 package asynchttp
 
 import (
+	"context"
 	"time"
 
+	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/guard"
 	"github.com/asynckit/asynckit/internal/httpx"
 	"github.com/asynckit/asynckit/shutdown"
 )
+
+// lateResultWait is how long the files of an upload wait for the late result of
+// a goroutine that may be using them. That result may never come.
+const lateResultWait = time.Second
 
 // cleanUp runs after the response. It ends what is left of the work, and has a
 // shutdown wait for that to return.
@@ -19,36 +26,61 @@ func (x *exchange[T]) cleanUp() {
 	if x.reader != nil {
 		defer x.closeReader()
 	}
-	busy := x.scope.Close()
 	// Work that still runs may be parsing or reading the form, so its files stay
 	// until it has returned. A Func that gave the answer has returned already.
-	if !busy || x.blocks && x.answered {
+	busy := x.scope.Close()
+	if x.blocks && x.answered || !busy && !x.formInUse() {
 		x.removeUploads()
-	}
-	// A goroutine of the user's own is unknown to the scope. It can no longer read
-	// the body, but may be just about to store a form that it has read.
-	unknown := x.upload && !x.answered && !x.blocks
-	if !busy && !unknown {
-		return
+		if !busy {
+			return
+		}
 	}
 	release := shutdown.Hold(x.r.Context())
 	x.scope.WhenIdle(func() {
-		x.removeUploads()
-		if !unknown {
-			release()
-			return
-		}
-		time.AfterFunc(linger, func() {
+		finish := func() {
 			x.removeUploads()
 			release()
+		}
+		if !x.formInUse() {
+			finish()
+			return
+		}
+		timer := time.AfterFunc(lateResultWait, x.leaveForm)
+		context.AfterFunc(x.formLeft, func() {
+			timer.Stop()
+			finish()
 		})
 	})
 }
 
-// noteUpload is called before the work starts. A form that middleware has parsed
-// already is the middleware's.
-func (x *exchange[T]) noteUpload() {
+// watchUpload is called before the work starts, and returns the context for it.
+// A form that middleware has parsed already is the middleware's.
+//
+// The function of a Handle or a Suspend may leave the form to a goroutine of its
+// own, which the scope does not know. Only that goroutine's result tells that it
+// has finished, and makes it safe to look at the request that it has written to.
+func (x *exchange[T]) watchUpload(ctx context.Context) context.Context {
 	x.upload = x.r.MultipartForm == nil && httpx.IsMultipart(x.r)
+	if !x.upload || x.blocks {
+		return ctx
+	}
+	x.formLeft, x.leaveForm = context.WithCancel(context.Background())
+	return fault.OnLate(ctx, func(err error) {
+		if x.guard.Outcome() != guard.Pending {
+			x.leaveForm()
+		}
+		fault.ReportLate(ctx, err)
+	})
+}
+
+// formInUse reports whether the response went out without the result of whoever
+// read the upload after the function had returned.
+func (x *exchange[T]) formInUse() bool {
+	if x.formLeft == nil || !x.body.used.Load() {
+		return false
+	}
+	left, limited := x.guard.TimeLeft()
+	return !x.answered || limited && left <= 0 // an answer from OnTimeout is not the work's
 }
 
 // removeUploads removes the files of a form that the work parsed. The server

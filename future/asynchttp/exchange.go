@@ -42,7 +42,10 @@ type exchange[T any] struct {
 	scope  *work.Scope     // knows what still runs after the response
 	relay  *relay          // nil unless the result may be a reader
 	stream *stream         // nil unless this is a Stream that was admitted
-	upload bool            // the work may parse a form into temporary files
+
+	upload    bool            // the work may parse a form into temporary files
+	formLeft  context.Context // ends with a late result; see watchUpload
+	leaveForm context.CancelFunc
 
 	returned  chan struct{} // closed when the function has
 	suspended atomic.Int64  // Event.Suspend plus 1, once it is known
@@ -87,7 +90,7 @@ func (x *exchange[T]) run() {
 	if x.Observer.Late != nil {
 		ctx = x.Observer.listen(ctx, x.r.Pattern, func() bool { return x.guard.Outcome() != guard.Pending })
 	}
-	x.scope = work.NewScope(ctx, http.ErrAbortHandler)
+	x.scope = work.NewScope(x.watchUpload(ctx), http.ErrAbortHandler)
 	ctx = x.scope
 	// A guard or a stream that keeps the time needs no other timer, once the request is admitted.
 	timed, cancel := limit(ctx, x.Timeout, x.Timeout > 0 && (!x.movable && !x.streams || x.Admission != nil))
@@ -170,7 +173,6 @@ func (x *exchange[T]) launch(ctx, timed context.Context) {
 		x.guard.OnLate(func(v T, _ error) { closeReader(x.ctx, readerOf(v)) })
 	}
 
-	x.noteUpload()
 	x.work = x.r.WithContext(ctx)
 	if x.body.src != nil {
 		x.work.Body = &x.body
@@ -271,6 +273,10 @@ func (x *exchange[T]) call() {
 		}
 	}()
 	x.start(x, x.work)
+	if x.formLeft != nil {
+		// From here on, a read is another goroutine's.
+		x.body.used.Store(false)
+	}
 	completed = true
 }
 

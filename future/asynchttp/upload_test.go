@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -50,6 +51,38 @@ func TestUploadedFilesAreRemovedWhenTheWorkIsOver(t *testing.T) {
 				}).ServeHTTP(httptest.NewRecorder(), testkit.Upload(t, "/"))
 				time.Sleep(time.Hour)
 				assert.Zero(t, files(), "%s after %v", name, takes)
+			})
+		}
+	}
+}
+
+func TestAFormOnTheUsersOwnGoroutineLastsUntilItsResult(t *testing.T) {
+	files := testkit.TempFiles(t)
+	for _, fallback := range []bool{false, true} {
+		for resumes, want := range map[bool]time.Duration{true: 2500 * time.Millisecond, false: 3 * s} {
+			synctest.Test(t, func(t *testing.T) {
+				cfg, start := asynchttp.Config{Timeout: 2 * s}, time.Now()
+				var late atomic.Bool
+				cfg.Observer.Late = func(context.Context, string, error) { late.Store(true) }
+				asynchttp.Suspend(cfg, func(r *http.Request, g *guard.Guard[int]) {
+					if fallback {
+						g.OnTimeout(func() { g.Resume(0) })
+					}
+					go func() {
+						time.Sleep(s)
+						assert.NoError(t, r.ParseMultipartForm(1))
+						if time.Sleep(1500 * time.Millisecond); resumes {
+							g.Resume(1)
+						}
+					}()
+				}).ServeHTTP(httptest.NewRecorder(), testkit.Upload(t, "/"))
+				time.Sleep(want - time.Since(start) - 1)
+				synctest.Wait()
+				assert.Equal(t, 1, files())
+				time.Sleep(1)
+				synctest.Wait()
+				assert.Zero(t, files())
+				assert.Equal(t, resumes, late.Load())
 			})
 		}
 	}
