@@ -1,6 +1,7 @@
 package mdc
 
 import (
+	"cmp"
 	"context"
 	"log"
 	"log/slog"
@@ -20,6 +21,10 @@ import (
 // log's lock held, and would wait for that lock for ever. A loopBreaker writes
 // such a line to where log pointed before. Swapping in a TextHandler would be
 // simpler, but would lose the attributes and level that the built-in one has.
+//
+// The way round doubles the cost of a line and changes nothing in it. So if the
+// default is this very handler, it points package log back, which is how
+// slog.SetDefault leaves it for the built-in handler itself.
 type loopBreaker struct {
 	slog.Handler
 	*loop
@@ -28,6 +33,7 @@ type loopBreaker struct {
 // A loop is shared by the handlers that derive from one loopBreaker.
 type loop struct {
 	out      *log.Logger
+	undoing  sync.Mutex
 	inFlight atomic.Int32 // lines that the built-in handler is writing
 	sites    sync.Map     // from a record's PC to whether that call goes through package log
 }
@@ -44,9 +50,33 @@ func (h loopBreaker) Handle(ctx context.Context, r slog.Record) error {
 	if h.fromLog(&r) {
 		return h.out.Output(0, r.Message)
 	}
+	if reflect.TypeOf(log.Writer()) == redirected {
+		h.undoRedirect()
+	}
 	h.inFlight.Add(1)
 	defer h.inFlight.Add(-1)
 	return h.Handler.Handle(ctx, r)
+}
+
+// redirected is the type of the writer that slog.SetDefault gives package log.
+var redirected = reflect.TypeOf(slog.NewLogLogger(slog.DiscardHandler, 0).Writer())
+
+// undoRedirect points package log at l.out, unless another handler is the default
+// or lies on the way, and may want to see the lines of package log.
+func (l *loop) undoRedirect() {
+	outer, ok := slog.Default().Handler().(*handler)
+	if !ok {
+		return
+	}
+	if inner, ok := outer.next.(loopBreaker); !ok || inner.loop != l || reflect.TypeOf(l.out.Writer()) == redirected {
+		return
+	}
+	// Other lines wait here until the writer has changed. So none of them gets the
+	// time from these flags, and then comes round to get it again.
+	l.undoing.Lock()
+	defer l.undoing.Unlock()
+	log.SetFlags(cmp.Or(log.Flags(), l.out.Flags()))
+	log.SetOutput(l.out.Writer())
 }
 
 // fromLog reports whether r has come through package log, whose lock is then held.

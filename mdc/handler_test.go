@@ -223,16 +223,42 @@ func TestTheBuiltinHandlerDoesNotReadTheStack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			wrapBuiltin(t, sink{}, flags)
 			ctx := mdc.With(t.Context(), "a", 1)
-			testkit.Allocs(t, 1, func() { slog.InfoContext(ctx, "m", "x", 1) }) // slog copies the line that comes round
+			testkit.Allocs(t, 0, func() { slog.InfoContext(ctx, "m", "x", 1) })
 		})
 	}
 }
+
+func TestEachLineOfTheBuiltinHandlerHasOneTime(t *testing.T) {
+	var logs testkit.Logs
+	wrapBuiltin(t, &logs, log.Ltime)
+	log.Print("before")
+	line := func() { slog.Info("slog") }
+	testkit.Race(line, line, line)
+	log.Print("after")
+	assert.Regexp(t, `^[0-9:]{8} before\n([0-9:]{8} INFO slog\n){3}[0-9:]{8} after\n$`, logs.String())
+}
+
+func TestPackageLogStillReachesAnotherDefault(t *testing.T) {
+	logger := slog.New(mdc.NewHandler(slog.Default().Handler()))
+	logs := testkit.CaptureLogs(t)
+	for _, h := range []slog.Handler{slog.Default().Handler(), mdc.NewHandler(slog.Default().Handler())} {
+		slog.SetDefault(slog.New(h))
+		logger.Info("built-in")
+		log.Print("log")
+	}
+	assert.Equal(t, 2, strings.Count(logs.String(), `"msg":"log"`))
+}
+
+// outer is a handler of the user's own, around ours.
+type outer struct{ slog.Handler }
 
 func TestTheBuiltinHandlerTellsItsCallersApart(t *testing.T) {
 	for name, flags := range map[string]int{"plain": 0, "with files": log.Lshortfile} {
 		t.Run(name, func(t *testing.T) {
 			var logs testkit.Logs
 			wrapBuiltin(t, &logs, flags)
+			log.SetFlags(flags)
+			slog.SetDefault(slog.New(outer{slog.Default().Handler()})) // so that every line comes round
 			ctx := mdc.With(t.Context(), "a", 1)
 			bare := func(msg string) { // as a bridge from another logger makes it
 				assert.NoError(t, slog.Default().Handler().Handle(t.Context(), slog.Record{Level: slog.LevelWarn, Message: msg}))
