@@ -153,6 +153,20 @@ func TestARunThatWasTakenOverIsFenced(t *testing.T) {
 	assert.Equal(t, "second", await(t, h, id, job.Completed).Result)
 }
 
+func TestARunThatWasTakenOverBetweenTwoHeartbeatsStoresNothing(t *testing.T) {
+	t.Parallel()
+	pool := migrated(t)
+	fn, started, release := held(t, "stale")
+	b := open(t, pool, postgres.JobsConfig{RescueAfter: time.Hour})
+	h := route(b, "a", fn)
+	id := submit(t, h, "")
+	receive(t, started)
+	exec(t, pool, `UPDATE asynckit.job SET run = run + 1`)
+	release()
+	require.NoError(t, b.Close(t.Context()))
+	await(t, h, id, job.Running)
+}
+
 func TestAJobThatKeepsLosingItsProcessFails(t *testing.T) {
 	t.Parallel()
 	pool := migrated(t)

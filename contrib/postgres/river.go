@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/multitracer"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
@@ -80,31 +79,7 @@ func riverPoolConfig(like *pgxpool.Pool, pooled bool) *pgxpool.Config {
 			return err
 		}
 	}
-	tracers := []pgx.QueryTracer{statementLimit{}}
-	if cfg.ConnConfig.Tracer != nil {
-		tracers = append(tracers, cfg.ConnConfig.Tracer)
-	}
-	cfg.ConnConfig.Tracer = multitracer.New(tracers...)
 	return cfg
-}
-
-// statementLimit gives a deadline to the statements that have none. River's fetch
-// is one: on a connection that has gone silent, it would stop its kind until the
-// kernel gave up, a quarter of an hour later.
-type statementLimit struct{}
-
-func (l statementLimit) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
-	if _, limited := ctx.Deadline(); limited {
-		return ctx
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
-	return context.WithValue(ctx, l, cancel)
-}
-
-func (l statementLimit) TraceQueryEnd(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryEndData) {
-	if cancel, ok := ctx.Value(l).(context.CancelFunc); ok {
-		cancel()
-	}
 }
 
 // serve starts fetching a kind's jobs.

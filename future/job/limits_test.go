@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -66,6 +67,17 @@ func TestOneScopeCannotLockTheOthersOut(t *testing.T) {
 			assert.NotEmpty(t, ids)
 		})
 	}
+}
+
+func TestRetryAfterMovesOnAsJobsExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := route(job.Config[int]{Backend: job.NewMemory(job.MemoryConfig{Executor: inline, MaxJobs: 1})}, sized)
+		for range 2 {
+			_, after := fill(t, r, "ann", 2)
+			assert.Equal(t, time.Hour, after)
+			time.Sleep(after)
+		}
+	})
 }
 
 func TestRetryAfterWhileNoJobHasFinished(t *testing.T) {
@@ -166,12 +178,57 @@ func TestCancelledJobsFreeTheirPlacesInAPool(t *testing.T) {
 			synctest.Wait()
 			require.Equal(t, unfinished[0], running)
 		}
-		// The pool's end reaches a job on a borrowed task too.
-		for ids, _ := fill(t, r, "ann", 0); len(ids) == 0; ids, _ = fill(t, r, "ann", 0) {
-			_, err := r.Cancel(t.Context(), "", unfinished[1])
-			require.NoError(t, err)
-		}
-		assert.Error(t, pool.Close(deadContext()))
+		close(step)
 		assert.NoError(t, m.Close(t.Context()))
 	})
+}
+
+func TestAPoolsEndReachesAJobOnASpareTask(t *testing.T) {
+	for _, started := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			pool := bulkhead.NewPool(bulkhead.PoolConfig{Workers: 1, Queue: 1})
+			runs := 0
+			r := route(job.Config[int]{Backend: job.NewMemory(job.MemoryConfig{Executor: pool})}, func(ctx context.Context, _ *job.Job[int]) (int, error) {
+				runs++
+				<-ctx.Done()
+				return 0, nil
+			})
+			cancel := func(id string) {
+				synctest.Wait()
+				_, err := r.Cancel(t.Context(), "ann", id)
+				require.NoError(t, err)
+			}
+			ids, _ := fill(t, r, "ann", 0)
+			cancel(ids[1])
+			late, _ := fill(t, r, "ann", 0)
+			if started {
+				cancel(ids[0])
+			}
+			synctest.Wait()
+			assert.Error(t, pool.Close(deadContext()))
+			s, err := r.Wait(t.Context(), "ann", late[0])
+			require.NoError(t, err)
+			assert.Equal(t, "interrupted", s.Problem.Code)
+			assert.Equal(t, started, runs == 2)
+		})
+	}
+}
+
+func TestAnExpiredJobLeavesNothingOfItsScope(t *testing.T) {
+	m := job.NewMemory(job.MemoryConfig{Retention: time.Nanosecond})
+	r := route(job.Config[int]{Backend: m}, echo)
+	// The scope is the first bytes of a large string, which it keeps alive.
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	_, err := r.Submit(t.Context(), job.Request[int]{Scope: strings.Repeat("x", 32<<20)[:3]})
+	require.NoError(t, err)
+	require.NoError(t, m.Close(t.Context()))
+	assert.Eventually(t, func() bool {
+		stored := m.Stats().Stored
+		runtime.GC()
+		runtime.ReadMemStats(&after)
+		return stored == 0 && after.HeapAlloc < before.HeapAlloc+16<<20
+	}, 10*time.Second, 10*time.Millisecond)
+	runtime.KeepAlive(m)
 }

@@ -176,7 +176,7 @@ func TestAForcedCloseFailsWhatIsUnfinished(t *testing.T) {
 			h := route(job.Config[any]{Backend: m}, func(ctx context.Context, _ *job.Job[any]) (any, error) {
 				runs++
 				<-ctx.Done()
-				return nil, ctx.Err()
+				return "half", nil
 			})
 			jobs := []*httptest.ResponseRecorder{post(h, "", ""), post(h, "", "")}
 			synctest.Wait()
