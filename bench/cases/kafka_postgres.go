@@ -18,10 +18,10 @@ import (
 const kafkaConnections = 16
 
 // A kafkaSink stores each record once, in a row of its own.
-type kafkaSink struct{ pool *pgxpool.Pool }
+type kafkaSink struct{ db postgres.DB }
 
 func init() {
-	load := kafkaLoad{records: 20_000, partitions: 4, keys: 1000}
+	load := kafkaLoad{records: 50_000, partitions: 4, keys: 1000}
 	few := load
 	few.records = 2000 // one at a time, the rate does not depend on their number
 	const what = "One record of 1000 keys, stored once in PostgreSQL with commits that reach the disk, in batches, "
@@ -61,12 +61,17 @@ func (l kafkaLoad) intoPostgres(consume func(kafkaSink, context.Context, []strin
 	}
 }
 
-// kafkaConnect opens all of the pool's connections, as a running service has.
+// kafkaConnect opens each of the pool's connections and uses it once. A running
+// service's connections have long since read the catalog and prepared their statements.
 func kafkaConnect(ctx context.Context, pool *pgxpool.Pool) {
-	for range kafkaConnections {
+	for i := range kafkaConnections {
 		conn, err := pool.Acquire(ctx)
 		check(err)
 		defer conn.Release()
+		r := &kgo.Record{Partition: -1, Offset: int64(2 * i), Key: []byte{}, Value: []byte{}}
+		kafkaSink{conn}.storeOne(ctx, r)
+		r.Offset++
+		kafkaSink{conn}.store(ctx, []*kgo.Record{r}, func(*kgo.Record) {})
 	}
 }
 
@@ -76,11 +81,7 @@ func (s kafkaSink) singly(ctx context.Context, brokers []string, stored func(*kg
 	cfg := kafkaConfig(brokers)
 	cfg.Workers = kafkaConnections
 	check(kafka.New(cfg, func(ctx context.Context, r *kgo.Record) error {
-		_, err := postgres.Once(ctx, s.pool, "g", kafkaEventID(r), func(tx pgx.Tx) error {
-			_, err := tx.Exec(ctx, `INSERT INTO event VALUES ($1, $2)`, r.Key, r.Value)
-			return err
-		})
-		check(err)
+		s.storeOne(ctx, r)
 		stored(r)
 		return nil
 	}).Run(ctx))
@@ -99,12 +100,20 @@ func (s kafkaSink) byPoll(ctx context.Context, brokers []string, stored func(*kg
 	kafkaPollFetches(ctx, brokers, func(fetches kgo.Fetches) { s.store(ctx, fetches.Records(), stored) })
 }
 
+func (s kafkaSink) storeOne(ctx context.Context, r *kgo.Record) {
+	_, err := postgres.Once(ctx, s.db, "g", kafkaEventID(r), func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `INSERT INTO event VALUES ($1, $2)`, r.Key, r.Value)
+		return err
+	})
+	check(err)
+}
+
 func (s kafkaSink) store(ctx context.Context, records []*kgo.Record, stored func(*kgo.Record)) {
 	ids := make([]string, len(records))
 	for i, r := range records {
 		ids[i] = kafkaEventID(r)
 	}
-	_, err := postgres.OnceEach(ctx, s.pool, "g", ids, func(tx pgx.Tx, fresh []int) error {
+	_, err := postgres.OnceEach(ctx, s.db, "g", ids, func(tx pgx.Tx, fresh []int) error {
 		_, err := tx.CopyFrom(ctx, pgx.Identifier{"event"}, []string{"key", "value"}, pgx.CopyFromSlice(len(fresh), func(i int) ([]any, error) {
 			return []any{records[fresh[i]].Key, records[fresh[i]].Value}, nil
 		}))

@@ -24,11 +24,11 @@ type propagatorKey struct{}
 // X-Request-Id header, and with [Config.Propagator] the record's trace.
 func RecordContext(ctx context.Context, r *kgo.Record) context.Context {
 	propagator, _ := ctx.Value(propagatorKey{}).(telemetry.Propagator)
-	return recordContext(ctx, propagator, topicPartition{r.Topic, r.Partition}, r.Offset, r.Headers)
+	return recordContext(ctx, propagator, topicPartition{r.Topic, r.Partition}.fields(), r.Offset, r.Headers)
 }
 
-func recordContext(ctx context.Context, propagator telemetry.Propagator, id topicPartition, offset int64, headers []kgo.RecordHeader) context.Context {
-	ctx = mdc.With(ctx, slog.String("topic", id.topic), slog.Int("partition", int(id.number)), slog.Int64("offset", offset))
+func recordContext(ctx context.Context, propagator telemetry.Propagator, partition [2]any, offset int64, headers []kgo.RecordHeader) context.Context {
+	ctx = mdc.With(ctx, partition[0], partition[1], "offset", offset)
 	if i := findHeader(headers, idHeader); i >= 0 {
 		ctx = mdc.WithRequestID(ctx, string(headers[i].Value))
 	}
@@ -40,6 +40,11 @@ func recordContext(ctx context.Context, propagator telemetry.Propagator, id topi
 		fields[strings.ToLower(h.Key)] = string(h.Value)
 	}
 	return propagator.Extract(ctx, fields)
+}
+
+// fields returns the topic and the partition as arguments for [mdc.With].
+func (id topicPartition) fields() [2]any {
+	return [2]any{slog.String("topic", id.topic), slog.Int("partition", int(id.number))}
 }
 
 // findHeader returns the index of the last header with the key, in any letter case, or -1.
@@ -58,11 +63,11 @@ func (c *Consumer) callContext(ctx context.Context, items []*item) context.Conte
 	first := items[0]
 	switch p := first.p; {
 	case len(items) == 1:
-		return recordContext(ctx, c.cfg.Propagator, p.topicPartition, first.offset, first.record.Headers)
+		return recordContext(ctx, c.cfg.Propagator, p.logFields, first.offset, first.record.Headers)
 	case !slices.ContainsFunc(items, func(it *item) bool { return it.p != p }):
-		return mdc.With(ctx, "topic", p.topic, "partition", int(p.number))
+		return mdc.With(ctx, p.logFields[:]...)
 	case !slices.ContainsFunc(items, func(it *item) bool { return it.p.topic != p.topic }):
-		return mdc.With(ctx, "topic", p.topic)
+		return mdc.With(ctx, p.logFields[0])
 	}
 	return ctx
 }

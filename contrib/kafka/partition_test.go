@@ -240,7 +240,7 @@ func flow(tb testing.TB, n int) func() {
 func TestAllocations(t *testing.T) {
 	// For each record: two for its copy, one for its lane, four for Timeout and
 	// the rest for its log fields. Each worker that starts takes a few more.
-	testkit.Allocs(t, 100*14+64*6, flow(t, 100))
+	testkit.Allocs(t, 100*11+64*6, flow(t, 100))
 }
 
 func BenchmarkThousandRecords(b *testing.B) {

@@ -253,9 +253,9 @@ func (w *worker) giveUpLocked() {
 }
 
 // releaseLocked takes the items from the worker, last first. It passes each to
-// item, and then its lane to lane. Those of an abandoned partition are the next
+// each, and its lane to then. Those of an abandoned partition are the next
 // owner's by now, so they only free their lanes.
-func (w *worker) releaseLocked(finished bool, item func(*item), lane func(*lane)) {
+func (w *worker) releaseLocked(finished bool, each func(*item), then func(*lane)) {
 	w.c.running -= len(w.items)
 	for i, it := range slices.Backward(w.items) {
 		p, l := it.p, it.lane
@@ -263,14 +263,14 @@ func (w *worker) releaseLocked(finished bool, item func(*item), lane func(*lane)
 		if p.abandoned == nil {
 			p.started--
 			p.stop(it, finished)
-			item(it)
+			each(it)
 		}
 		switch {
 		case i > 0 && w.items[i-1].lane == l:
 		case p.abandoned != nil:
 			l.freeLocked()
 		default:
-			lane(l)
+			then(l)
 			p.offerLocked()
 			p.throttleLocked()
 			p.checkDrainedLocked()
