@@ -21,6 +21,7 @@ import (
 // A kafkaLoad is the contents of a topic, and the time that a record takes.
 type kafkaLoad struct {
 	records, partitions, keys int
+	randomIDs                 bool // each record has one as a header
 	zipf                      bool
 	takes                     time.Duration
 	slow                      bool // 1% of the records take 100 times as long
@@ -144,6 +145,9 @@ func (l kafkaLoad) cluster(seed uint64) *kfake.Cluster {
 		}
 		records[i] = &kgo.Record{Topic: "t", Key: []byte("account-" + strconv.Itoa(key)), Value: make([]byte, 100)}
 		records[i].Value[0] = 1
+		if l.randomIDs {
+			records[i].Headers = []kgo.RecordHeader{{Key: "id", Value: strconv.AppendUint(nil, random.Uint64(), 16)}}
+		}
 	}
 	if l.slow {
 		for _, i := range random.Perm(l.records)[:l.records/100] {

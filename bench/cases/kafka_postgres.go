@@ -38,6 +38,13 @@ func init() {
 		c.N, c.Metric, c.Ours = 1, "ns/record", load.intoPostgres(kafkaSink.inBatches)
 		add(c)
 	}
+
+	load.randomIDs = true
+	add(Case{
+		Name: "kafka/into-postgres-beside-loop/random-ids", What: "The same, when an event's id is random and not its offset.", Varied: true,
+		N: 1, Metric: "ns/record", Ours: load.intoPostgres(kafkaSink.inBatches),
+		Peers: []Peer{{"franz-go, a transaction a poll", load.intoPostgres(kafkaSink.byPoll)}},
+	})
 }
 
 func (l kafkaLoad) intoPostgres(consume func(kafkaSink, context.Context, []string, func(*kgo.Record))) func(*testing.B) {
@@ -75,7 +82,12 @@ func kafkaConnect(ctx context.Context, pool *pgxpool.Pool) {
 	}
 }
 
-func kafkaEventID(r *kgo.Record) string { return fmt.Sprintf("%d-%d", r.Partition, r.Offset) }
+func kafkaEventID(r *kgo.Record) string {
+	if len(r.Headers) > 0 {
+		return string(r.Headers[0].Value)
+	}
+	return fmt.Sprintf("%d-%d", r.Partition, r.Offset)
+}
 
 func (s kafkaSink) singly(ctx context.Context, brokers []string, stored func(*kgo.Record)) {
 	cfg := kafkaConfig(brokers)

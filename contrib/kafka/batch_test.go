@@ -67,7 +67,7 @@ func TestLinger(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, Config{})
 		assert.Empty(t, r.batches())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, [][]int64{{0, 1, 10}}, r.batches(), "it runs from the first record, and gathers all partitions")
 	})
 	synctest.Test(t, func(t *testing.T) {

@@ -43,7 +43,7 @@ func (s *store) apply(from *cable, records []*kgo.Record) error {
 		return errDown
 	}
 	for _, r := range records {
-		key := fmt.Sprint(r.Partition, r.Key)
+		key := fmt.Sprint(r.Partition, string(r.Key))
 		if due := s.due[key]; len(due) == 0 || r.Offset < due[0] {
 			s.repeats++
 		} else if assert.Equal(s.t, due[0], r.Offset, "key %s is out of order", key) {
@@ -107,7 +107,7 @@ func chaos(t *testing.T, random *rand.Rand, opts []kgo.Opt) {
 			s.with(func() {
 				for i := range keys {
 					keys[i] = 'a' + byte(random.IntN(1+random.IntN(20)))
-					key := fmt.Sprint(n, keys[i:i+1])
+					key := fmt.Sprint(n, string(keys[i:i+1]))
 					s.due[key] = append(s.due[key], ends[n])
 					ends[n]++
 				}

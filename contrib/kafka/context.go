@@ -24,14 +24,19 @@ type propagatorKey struct{}
 // X-Request-Id header, and with [Config.Propagator] the record's trace.
 func RecordContext(ctx context.Context, r *kgo.Record) context.Context {
 	propagator, _ := ctx.Value(propagatorKey{}).(telemetry.Propagator)
-	return recordContext(ctx, propagator, topicPartition{r.Topic, r.Partition}.fields(), r.Offset, r.Headers)
+	ctx = withFields(ctx, topicPartition{r.Topic, r.Partition}.fields(), r.Offset, r.Headers)
+	return withTrace(ctx, propagator, r.Headers)
 }
 
-func recordContext(ctx context.Context, propagator telemetry.Propagator, partition [2]any, offset int64, headers []kgo.RecordHeader) context.Context {
+func withFields(ctx context.Context, partition [2]any, offset int64, headers []kgo.RecordHeader) context.Context {
 	ctx = mdc.With(ctx, partition[0], partition[1], "offset", offset)
 	if i := findHeader(headers, idHeader); i >= 0 {
 		ctx = mdc.WithRequestID(ctx, string(headers[i].Value))
 	}
+	return ctx
+}
+
+func withTrace(ctx context.Context, propagator telemetry.Propagator, headers []kgo.RecordHeader) context.Context {
 	if propagator == nil || len(headers) == 0 {
 		return ctx
 	}
@@ -57,13 +62,13 @@ func findHeader(headers []kgo.RecordHeader, key string) int {
 	return -1
 }
 
-// callContext returns the context for a call with the items. A batch serves many
-// requests, so it gets only the fields that all its records share.
-func (c *Consumer) callContext(ctx context.Context, items []*item) context.Context {
+// withCallFields adds the log fields for a call with the items. A batch serves many
+// requests, so it gets only those that all its records share.
+func withCallFields(ctx context.Context, items []*item) context.Context {
 	first := items[0]
 	switch p := first.p; {
 	case len(items) == 1:
-		return recordContext(ctx, c.cfg.Propagator, p.logFields, first.offset, first.record.Headers)
+		return withFields(ctx, p.logFields, first.offset, first.record.Headers)
 	case !slices.ContainsFunc(items, func(it *item) bool { return it.p != p }):
 		return mdc.With(ctx, p.logFields[:]...)
 	case !slices.ContainsFunc(items, func(it *item) bool { return it.p.topic != p.topic }):

@@ -127,7 +127,7 @@ func ExamplePropagate() {
 
 	producer, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kafka.Propagate(propagator))
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer producer.Close()
 	request := mdc.WithRequestID(context.Background(), "r-42") // as mdc.Middleware does

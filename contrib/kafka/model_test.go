@@ -152,7 +152,7 @@ func (m *model) check() {
 	for _, c := range calls {
 		require.LessOrEqual(t, len(c.batch), m.batch.Size)
 		for _, r := range c.batch {
-			key := fmt.Sprint(r.Partition, r.Key)
+			key := fmt.Sprint(r.Partition, string(r.Key))
 			require.True(t, r.Key == nil || busy[key] == nil || busy[key] == c, "a key overlaps")
 			busy[key] = c
 		}

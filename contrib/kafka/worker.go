@@ -92,7 +92,7 @@ func (w *worker) run(first func(*worker)) {
 func (w *worker) call() {
 	c := w.c
 	w.step = (*worker).judge
-	ctx := c.callContext(w.ctx, w.items)
+	ctx := withCallFields(w.ctx, w.items)
 	if c.cfg.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.cfg.Timeout)
@@ -103,6 +103,9 @@ func (w *worker) call() {
 
 func (w *worker) invoke(ctx context.Context) (none struct{}, err error) {
 	c, first := w.c, w.items[0]
+	if len(w.items) == 1 { // here, so that the propagator's panic is contained too
+		ctx = withTrace(ctx, c.cfg.Propagator, first.record.Headers)
+	}
 	if cause := first.deadCause(); cause != nil {
 		return none, c.cfg.DeadLetter(ctx, &first.record, cause)
 	}
@@ -124,7 +127,7 @@ func (w *worker) judge() {
 		if w.ctx.Err() != nil {
 			return
 		}
-		ctx = w.c.callContext(ctx, w.items)
+		ctx = withCallFields(ctx, w.items)
 	}
 	if w.err != nil && len(w.items) > 1 {
 		// Only a record's calls on its own count as its attempts. The halves of a

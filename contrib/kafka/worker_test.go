@@ -14,6 +14,7 @@ import (
 
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/internal/testkit"
+	"github.com/asynckit/asynckit/telemetry"
 )
 
 var (
@@ -163,5 +164,17 @@ func TestAHungHandlerIsToldToStopAndNeverOverlapped(t *testing.T) {
 		r.fetch(0, 0, "a")
 		time.Sleep(time.Hour)
 		assert.NoError(t, r.call(0).ctx.Err())
+	})
+}
+
+type brokenPropagator struct{ telemetry.Propagator }
+
+func TestAPropagatorsPanicIsTheRecordsFailure(t *testing.T) {
+	testkit.CaptureLogs(t)
+	bubble(t, Config{Propagator: brokenPropagator{}}, one, func(t *testing.T, r *rig) {
+		r.deliver([]*kgo.Record{{Headers: []kgo.RecordHeader{{Key: "traceparent"}}}})
+		synctest.Wait()
+		assert.ErrorAs(t, r.failure, new(*PanicError))
+		assert.EqualValues(t, 0, r.tick())
 	})
 }
