@@ -3,6 +3,8 @@ package admission_test
 import (
 	"context"
 	"errors"
+	"net/http"
+	"net/url"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -31,7 +33,10 @@ type work struct {
 	timeout time.Duration // ends the wait for a worker too; 0: none
 	aside   bool          // needs no worker
 	deaf    bool          // does not notice its timeout
+	pause   time.Duration // spent waiting for the client, first
 	err     error
+
+	route, path, tenant string
 }
 
 func newService(cfg admission.Config, workers int) *service {
@@ -40,13 +45,19 @@ func newService(cfg admission.Config, workers int) *service {
 
 func (s *service) send(w work) {
 	s.Go(func() {
-		ctx := background
+		ctx := admission.WithTenant(admission.WithRoute(background, w.route), w.tenant)
 		if w.timeout > 0 {
 			var cancel func()
 			ctx, cancel = context.WithTimeout(ctx, w.timeout)
 			defer cancel()
 		}
-		ticket, err := s.Admit(ctx)
+		admit := s.Admit
+		if w.path != "" {
+			admit = func(ctx context.Context) (*admission.Ticket, error) {
+				return s.AdmitRequest(ctx, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: w.path}})
+			}
+		}
+		ticket, err := admit(ctx)
 		if errors.Is(err, admission.ErrOverloaded) {
 			s.refused.Add(1)
 		}
@@ -56,6 +67,11 @@ func (s *service) send(w work) {
 		s.running.Add(1)
 		defer s.running.Add(-1)
 		defer ticket.Fail(w.err)
+		if w.pause > 0 {
+			ticket.Pause()
+			time.Sleep(w.pause)
+			ticket.Resume()
+		}
 		if w.deaf {
 			ctx = background
 		}

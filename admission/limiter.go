@@ -156,7 +156,8 @@ func (l *limiter) mayPass(r *route) bool {
 	case l.trial.cut > 0:
 		// The slow requests take long to drain, and the quick ones hardly hold that up.
 		// Nor does a suspect that is not delayed after all.
-		harmless := unlike*r.baseline < l.slowest || r.suspicion.raised && r.latency < delayedAbove*r.baseline
+		harmless := unlike*r.baseline < l.slowest ||
+			r.suspicion.raised && r.baseline < unlike*l.quickest && r.latency < delayedAbove*r.baseline
 		return few && harmless && r.load() < r.before*r.baseline
 	case r.baseline > unlike*l.squeezed:
 		return false // it may be what fills the quick route's pool
@@ -214,7 +215,9 @@ func (l *limiter) admit(r *route, at time.Duration) entry {
 	l.all.admit()
 	e := r.enter(now)
 	if r.limited {
-		if l.load < l.limit { // one that passes the limit may meet a queue
+		// One that passes the limit may meet a queue. If it plainly meets none it must
+		// count, or such requests could keep the lane full and the trial from ending.
+		if l.load < l.limit || r.latency < promptBelow*r.baseline {
 			l.trial.admit(&e)
 		}
 		l.space(r, now)
@@ -308,6 +311,7 @@ func (l *limiter) tick(at time.Duration) bool {
 
 func (l *limiter) review(now float64) {
 	l.nextTick = now + max(shortestTick, tickPerRoute*float64(len(l.active)))
+	l.dropIdleTrial(now)
 	l.reviewCrowd(now)
 	crowded := l.members >= manyRoutes
 	l.lane, l.borrowed = lane{quickest: math.Inf(1), squeezed: math.Inf(1)}, 0
@@ -341,7 +345,8 @@ func (l *limiter) review(now float64) {
 func (l *lane) add(r *route) {
 	l.members++
 	l.useful += r.goodput * r.baseline
-	l.room += r.goodput * (targetDelay*r.baseline*math.Sqrt(r.spread()) + leastDelay)
+	// Slow uploads come to work in bunches, so they need a longer queue.
+	l.room += r.goodput * (targetDelay*r.baseline*math.Sqrt(r.spread()) + leastDelay + min(targetDelay*r.pause, tolerable/2))
 	l.busy, l.square = l.busy+r.goodput*r.latency, l.square+r.goodput*r.square
 	l.quickest, l.slowest = min(l.quickest, r.baseline), max(l.slowest, r.baseline)
 	if r.squeezed() {

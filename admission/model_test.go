@@ -130,6 +130,9 @@ func TestSelfTuningInvariants(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := newService(admission.Config{MaxQueue: 50}, 1+rng.IntN(40))
 			for range 25 {
+				if rng.IntN(6) == 0 {
+					s.SetLimit(20 * rng.IntN(2))
+				}
 				w := work{takes: time.Duration(rng.Int64N(1 << (10 + rng.IntN(22)))), aside: rng.IntN(4) == 0}
 				if rng.IntN(4) == 0 {
 					w.err = errWork
@@ -139,6 +142,7 @@ func TestSelfTuningInvariants(t *testing.T) {
 				}
 				gap := time.Duration(rng.Int64N(1 << (12 + rng.IntN(14))))
 				for range rng.IntN(150) {
+					w.route, w.tenant = letters(rng.IntN(3)), letters(rng.IntN(5))
 					s.send(w)
 					time.Sleep(gap)
 					synctest.Wait()
@@ -255,20 +259,20 @@ func (c steppedContext) Done() <-chan struct{} {
 }
 
 func TestChangesAroundJoiningTheQueue(t *testing.T) {
-	nothing := func() {}
+	noop := func() {}
 	synctest.Test(t, func(t *testing.T) {
 		c, held := occupied(t, admission.Config{}, 0)
-		held, err := c.Admit(steppedContext{background, held.Release, nothing})
+		held, err := c.Admit(steppedContext{background, held.Release, noop})
 		require.NoError(t, err, "room appeared")
 
 		for range 20 { // a select picks at random
 			ctx, cancel := context.WithCancel(background)
-			_, err = c.Admit(steppedContext{ctx, nothing, func() { held.Release(); cancel() }})
+			_, err = c.Admit(steppedContext{ctx, noop, func() { held.Release(); cancel() }})
 			require.ErrorIs(t, err, context.Canceled, "a cancellation beats a grant")
 			held = admit(t, c)
 		}
 
-		_, err = c.Admit(steppedContext{background, func() { held.Release(); _ = c.Close(background) }, nothing})
+		_, err = c.Admit(steppedContext{background, func() { held.Release(); _ = c.Close(background) }, noop})
 		refusal(t, err, admission.ErrClosed)
 	})
 }

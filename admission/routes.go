@@ -74,7 +74,9 @@ func (t *routeTable) sweep(now time.Duration) {
 	})
 }
 
-func (r *route) forgettable(now time.Duration) bool { return now-r.used > forgetAfter && !r.busy() }
+func (r *route) forgettable(now time.Duration) bool {
+	return now-r.used > forgetAfter && r.inFlight+r.waiters == 0
+}
 
 // medianOf returns the median count among the values of m, which must not be empty.
 func medianOf[V any](m map[string]V, count func(V) int) int {

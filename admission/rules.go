@@ -38,7 +38,7 @@ const (
 	squeezedBelow = 0.7
 
 	// pausedMargin is how many more may be paused than usual before they count as load.
-	pausedMargin = 1.4
+	pausedMargin = 1.2
 
 	// overdraftNoise is an overdraft that chance alone often gives a small route.
 	overdraftNoise = 3

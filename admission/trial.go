@@ -67,6 +67,13 @@ func (d *drain) goesOn(now, held, limit, period float64) bool {
 	return !d.over
 }
 
+// dropIdleTrial ends a trial whose overload ended first, and which so has nothing to measure.
+func (l *limiter) dropIdleTrial(now float64) {
+	if t := &l.trial; t.cut > 0 && now-max(t.wanted, t.lastSampled) > calm*(1+l.slowest) {
+		*t = trial{}
+	}
+}
+
 // startTrial shuts the lane until the next tick, which sets the trial's limit.
 func (l *limiter) startTrial(cut float64) {
 	for _, r := range l.active {
@@ -120,10 +127,7 @@ func (l *limiter) runTrial(now float64) {
 	}
 	samples := min(leastSamples+samplesPerPlace*l.limit, usualSamples) * max(1, spread/(rate+instant))
 	t.enough = t.enough || t.sampled >= min(samples, mostSamples)
-	switch {
-	case l.members == 0, l.inFlight == 0 && now-max(t.wanted, t.lastSampled) > calm:
-		l.trial = trial{} // the overload ended first
-	case t.enough && (open == 0 || now-t.lastSampled > max(shortestEpoch, epochSpans*l.span())):
+	if t.enough && (open == 0 || now-t.lastSampled > max(shortestEpoch, epochSpans*l.span())) {
 		l.concludeTrial(now)
 	}
 }

@@ -119,6 +119,7 @@ func (c *Controller) abandon(w *waiter, err error) error {
 
 func (c *Controller) releaseLocked(e *entry, now time.Duration, result outcome) {
 	c.limiter.release(e, now, result)
+	e.route.used = now
 	c.dispatchLocked(e.route, now)
 	if c.limiter.inFlight == 0 {
 		c.closers.WakeLocked()

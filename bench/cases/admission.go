@@ -23,7 +23,7 @@ import (
 func init() {
 	add(
 		admissionAdmit(Case{
-			Name: "admission/admit", What: "Admit a request and release it, with room under a self-tuning limit.", Target: 2,
+			Name: "admission/admit", What: "Admit a request and release it, with room under a self-tuning limit.", Target: 1.5,
 		}, admissionLoad{ctx: background, callers: 1}),
 		Case{
 			Name: "admission/refuse", What: "Refuse a request at a full limit with no queue.",
@@ -31,7 +31,7 @@ func init() {
 			Peers: []Peer{{"failsafe-go", admissionRefuse(admissionFailsafeTry)}, {"go-concurrency-limits", admissionRefuse(admissionGradient)}},
 		},
 		Case{
-			Name: "admission/middleware", What: "Pass a request through the middleware to a handler that answers 204, without a network.",
+			Name: "admission/middleware", What: "Pass a request through the middleware to a handler that answers 204, without a network.", Target: 2,
 			Ours: admissionServe(func(h http.Handler) http.Handler { return admission.New(admission.Config{}).Middleware(h) }),
 			Peers: []Peer{{"failsafe-go", admissionServe(func(h http.Handler) http.Handler {
 				return failsafehttp.NewHandler(h, adaptivelimiter.NewWithDefaults[*http.Response]()) //nolint:bodyclose // a type argument, not a response
@@ -57,6 +57,23 @@ func init() {
 			Name: "admission/admit/" + v.name, What: "Admit a request, run its task and release it, under a self-tuning limit.",
 			Varied: true, Procs: v.procs,
 		}, v.load))
+	}
+
+	for _, n := range []int{10, 100, 1000} {
+		add(Case{
+			Name: fmt.Sprint("admission/admit/routes=", n), What: "Admit a request of one of many routes, and release it.",
+			Varied: true, Ours: admissionRoutes(admissionOurs, n), Peers: []Peer{{"failsafe-go", admissionRoutes(admissionFailsafe, n)}},
+		}, admissionQueued(Case{
+			Name: fmt.Sprint("admission/queue/tenants=", n), What: "One of 1000 callers waits for one of 4 places, in its tenant's turn.",
+		}, func(b *testing.B, gate admissionGate) {
+			run := gate(4, true)
+			spread(b, 1000, func(caller, ops int) {
+				ctx := admission.WithTenant(context.Background(), fmt.Sprint(caller%n))
+				for range ops {
+					check(run(ctx, runtime.Gosched))
+				}
+			})
+		}))
 	}
 
 	for _, callers := range []int{64, 640} {
@@ -177,6 +194,20 @@ func admissionAdmit(c Case, load admissionLoad) Case {
 	return c
 }
 
+func admissionRoutes(gate admissionGate, n int) func(*testing.B) {
+	return func(b *testing.B) {
+		run, routes := gate(0, true), make([]context.Context, n)
+		for i := range routes {
+			routes[i] = admission.WithRoute(context.Background(), fmt.Sprint("GET /things/", i))
+			check(run(routes[i], func() {}))
+		}
+		b.ResetTimer()
+		for i := range b.N {
+			check(run(routes[i%n], func() {}))
+		}
+	}
+}
+
 func admissionRefuse(gate admissionGate) func(*testing.B) {
 	return func(b *testing.B) {
 		run, ctx, admitted := gate(1, false), cancellable(b), func() { panic("admitted over the limit") }
@@ -195,7 +226,7 @@ func admissionServe(wrap func(http.Handler) http.Handler) func(*testing.B) {
 			served++
 			w.WriteHeader(http.StatusNoContent)
 		}))
-		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(cancellable(b), http.MethodGet, "/", nil)
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(cancellable(b), http.MethodGet, "/users/1234/posts", nil)
 		for range b.N {
 			h.ServeHTTP(w, r)
 		}

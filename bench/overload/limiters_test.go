@@ -3,6 +3,7 @@ package overload
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
@@ -95,4 +96,34 @@ func gradient2(context.Context) admitFunc {
 			}
 		}, nil
 	}
+}
+
+// A middleware is a contender in front of a whole service.
+type middleware struct {
+	name string
+	wrap func(context.Context, http.Handler) http.Handler
+}
+
+// middlewares has ours first.
+var middlewares = []middleware{
+	{"asynckit", func(_ context.Context, next http.Handler) http.Handler {
+		return admission.New(admission.Config{}).Middleware(next)
+	}},
+	{"no limiter", func(_ context.Context, next http.Handler) http.Handler { return next }},
+	// The better of its two set-ups above, with one limiter for the service, as ours has.
+	{"failsafe-go tuned", func(ctx context.Context, next http.Handler) http.Handler {
+		admit := peers[1].start(ctx)
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			c := r.Context().Value(clientKey{}).(*client)
+			release, err := admit(r.Context(), c.important)
+			if err != nil {
+				w.WriteHeader(http.StatusServiceUnavailable)
+				return
+			}
+			if next.ServeHTTP(w, r); c.status == http.StatusInternalServerError {
+				err = errBackend
+			}
+			release(err)
+		})
+	}},
 }

@@ -6,7 +6,9 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,8 +24,9 @@ var (
 	seeds     = flag.Int("seeds", 5, "how many seeds to average")
 	firstSeed = flag.Uint64("first-seed", 1, "the first of them")
 	withPeers = flag.Bool("peers", true, "put the peers in the table")
-	withExtra = flag.Bool("extra", !testkit.Instrumented(), "run the scenarios outside the main table")
+	withExtra = flag.Bool("extra", false, "run every scenario, not only the main ones and those in guards")
 	only      = flag.String("only", "", "run the scenarios that match this `regexp`")
+	skip      = flag.String("except", "", "leave out those that match this `regexp`")
 	draws     = flag.Int("draws", 20, "how many of those scenarios are drawn at random")
 )
 
@@ -31,53 +34,109 @@ func TestMain(m *testing.M) {
 	// One goroutine runs at a time in virtual time. More threads would only add
 	// the cost of waking them, and chance to the order of simultaneous events.
 	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(1000) // little is live, so the default would collect all the time
 	goleak.VerifyTestMain(m)
 }
 
-func selected(t *testing.T) []scenario {
+// A trial is a row of the table, and the means to fill it in.
+type trial struct {
+	Row
+	limiters []string // ours first
+	run      func(t *testing.T, limiter int, seed uint64) Result
+}
+
+func routeTrial(s scenario, extra bool) trial {
+	limiters := append([]limiter{ours}, peers...)
+	tr := trial{Row: Row{Scenario: s.name, Extra: extra, Target: s.want}}
+	tr.run = func(t *testing.T, l int, seed uint64) Result { return simulate(t, s, limiters[l], seed) }
+	for _, l := range limiters {
+		tr.limiters = append(tr.limiters, l.name)
+	}
+	return tr
+}
+
+// serviceTrials returns s warm and from cold, each with its mux in view and hidden.
+func serviceTrials(s system, extra bool) (trials []trial) {
+	for _, v := range []variant{{s, false, false}, {s, true, false}, {s, false, true}, {s, true, true}} {
+		if v.cold && s.warmOnly || !v.cold && s.coldOnly {
+			continue
+		}
+		tr := trial{Row: Row{Scenario: s.name, Service: true, Extra: extra || v.hidden || v.cold && !s.coldOnly, Target: s.want}}
+		if v.cold {
+			tr.Scenario += ", from cold"
+		}
+		if v.hidden {
+			tr.Scenario += ", mux hidden"
+		}
+		tr.run = func(t *testing.T, l int, seed uint64) Result { return serve(t, v, middlewares[l], seed) }
+		for _, m := range middlewares {
+			tr.limiters = append(tr.limiters, m.name)
+		}
+		trials = append(trials, tr)
+	}
+	return trials
+}
+
+// guards are the extra scenarios that always run: the cheap ones, and those that a
+// rule of the limiter exists for. The rest take minutes.
+var guards = regexp.MustCompile(`^tiny|^burst|for 3 s from cold|500 polls|W=200, mixed|cache hits, W 40 then 5|service 100 then 20|` +
+	`^(a route at 3x|a dependency hangs|a 1 s query|300 routes share a pool at 2x).*, from cold$|^a route at 3x its pool, mux hidden$`)
+
+func selected(t *testing.T) (all []trial) {
 	match, err := regexp.Compile(*only)
 	require.NoError(t, err, "-only")
+	except, err := regexp.Compile(*skip)
+	require.NoError(t, err, "-except")
 	require.Positive(t, *seeds, "-seeds")
-	all := slices.Clone(mainScenarios)
-	if *withExtra {
-		all = slices.Concat(all, extraScenarios, drawn(*draws))
+	for _, s := range systems() {
+		all = append(all, serviceTrials(s, false)...)
 	}
-	all = slices.DeleteFunc(all, func(s scenario) bool { return !match.MatchString(s.name) })
+	for _, s := range drawnSystems(*draws) {
+		all = append(all, serviceTrials(s, true)...)
+	}
+	for i, s := range slices.Concat(mainScenarios, extraScenarios, drawn(*draws)) {
+		all = append(all, routeTrial(s, i >= len(mainScenarios)))
+	}
+	all = slices.DeleteFunc(all, func(tr trial) bool {
+		return tr.Extra && !*withExtra && (*out != "" || !guards.MatchString(tr.Scenario)) ||
+			!match.MatchString(tr.Scenario) || *skip != "" && except.MatchString(tr.Scenario)
+	})
 	require.NotEmpty(t, all, "-only matches no scenario")
 	return all
 }
 
 // measure returns the mean result over the seeds.
-func measure(t *testing.T, s scenario, l limiter, seeds int) Result {
-	mean, worst, n := Result{Limiter: l.name}, 100.0, float64(seeds)
+func (tr trial) measure(t *testing.T, limiter, seeds int) Result {
+	mean, n := Result{Limiter: tr.limiters[limiter]}, float64(seeds)
 	for i := range uint64(seeds) {
-		r := simulate(t, s, l, *firstSeed+i)
+		r := tr.run(t, limiter, *firstSeed+i)
 		mean.Goodput += r.Goodput / n
 		mean.Critical += r.Critical / n
+		mean.Bystanders += r.Bystanders / n
+		mean.Hung += r.Hung / n
 		mean.Refused += r.Refused / n
 		mean.P50 += r.P50 / time.Duration(seeds)
-		worst = min(worst, r.Goodput)
 	}
-	t.Logf("%-46s %-17s goodput %6.2f (worst %5.1f)  critical %6.2f  refused %5.2f  p50 %v",
-		s.name, l.name, mean.Goodput, worst, mean.Critical, mean.Refused, mean.P50.Round(100*time.Microsecond))
+	t.Logf("%-60s %-9s good %6.2f crit %6.2f by %6.2f hung %4.0f refused %5.2f p50 %-8v met %v", tr.Scenario, mean.Limiter,
+		mean.Goodput, mean.Critical, mean.Bystanders, mean.Hung, mean.Refused, mean.P50.Round(100*time.Microsecond), tr.Target.Met(mean))
 	return mean
 }
 
 // knownMisses are the scenarios that miss their target, each with the floor that
 // it is held to instead. The report shows them as missed.
-var knownMisses = map[string]Target{
-	"60% load, W=60, requests turn from 10 ms to mixed": {Goodput: 99.8, Critical: 99.9, Healthy: true},
-	"70% load, 30% poll for 2 s":                        {Goodput: 95, Critical: 95},
-}
+var knownMisses = map[string]Target{}
 
 func TestTargets(t *testing.T) {
-	for _, s := range selected(t) {
-		t.Run(s.name, func(t *testing.T) {
-			want, known := knownMisses[s.name]
+	if testkit.Instrumented() && *only == "" {
+		*only = "^a route at 3x its pool$|^tiny" // everything is ten times slower
+	}
+	for _, tr := range selected(t) {
+		t.Run(tr.Scenario, func(t *testing.T) {
+			want, known := knownMisses[strings.TrimSuffix(tr.Scenario, ", mux hidden")]
 			if !known {
-				want = s.want
+				want = tr.Target
 			}
-			got := measure(t, s, ours, *seeds)
+			got := tr.measure(t, 0, *seeds)
 			assert.True(t, want.Met(got), "got %+v, want %+v", got, want)
 		})
 	}
@@ -87,21 +146,14 @@ func TestTable(t *testing.T) {
 	if *out == "" {
 		t.Skip("needs -out")
 	}
-	limiters := []limiter{ours}
-	if *withPeers {
-		limiters = append(limiters, peers...)
-	}
 	var rows []Row
-	for _, s := range selected(t) {
-		row := Row{
-			Scenario: s.name,
-			Extra:    !slices.ContainsFunc(mainScenarios, func(m scenario) bool { return m.name == s.name }),
-			Target:   s.want,
+	for _, tr := range selected(t) {
+		for l := range tr.limiters {
+			if l == 0 || *withPeers {
+				tr.Results = append(tr.Results, tr.measure(t, l, *seeds))
+			}
 		}
-		for _, l := range limiters {
-			row.Results = append(row.Results, measure(t, s, l, *seeds))
-		}
-		rows = append(rows, row)
+		rows = append(rows, tr.Row)
 	}
 	text, err := json.MarshalIndent(rows, "", "\t")
 	require.NoError(t, err)

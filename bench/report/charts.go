@@ -92,18 +92,40 @@ func costChart(path string, rows []row) error {
 
 // overloadChart draws each limiter's goodput in each scenario.
 func overloadChart(path string, rows []overload.Row) error {
+	p := newPlot("Goodput under overload", "answers in time, % of what the backend could give (in brackets: critical requests that succeeded)")
+	return limiterChart(p, path, rows, func(_ overload.Target, r overload.Result) (float64, string) {
+		return r.Goodput, fmt.Sprintf("%.0f (%.0f)", r.Goodput, r.Critical)
+	})
+}
+
+// serviceChart draws the lowest of the percentages that each scenario has a target for.
+func serviceChart(path string, rows []overload.Row) error {
+	p := newPlot("A whole service behind one limiter", "answers in time, % of those possible, for the routes that did worst")
+	return limiterChart(p, path, rows, func(want overload.Target, r overload.Result) (float64, string) {
+		worst := 100.0
+		for _, figure := range [][2]float64{{want.Goodput, r.Goodput}, {want.Bystanders, r.Bystanders}, {want.Critical, r.Critical}} {
+			if figure[0] > 0 {
+				worst = min(worst, figure[1])
+			}
+		}
+		return worst, fmt.Sprintf("%.0f", worst)
+	})
+}
+
+// limiterChart draws a bar for each limiter in each scenario.
+func limiterChart(p *plot.Plot, path string, rows []overload.Row, bar func(overload.Target, overload.Result) (float64, string)) error {
 	rows = slices.Clone(rows)
 	slices.Reverse(rows) // the axis runs upwards
-	p := newPlot("Goodput under overload", "answers in time, % of what the backend could give (in brackets: critical requests that succeeded)")
+	limiters := len(rows[0].Results)
 	const width = 10
 	for i, limiter := range rows[0].Results {
 		var goodput []float64
 		var labels []string
 		for _, row := range rows {
-			r := row.Results[i]
-			goodput, labels = append(goodput, r.Goodput), append(labels, fmt.Sprintf("%.0f (%.0f)", r.Goodput, r.Critical))
+			value, label := bar(row.Target, row.Results[i])
+			goodput, labels = append(goodput, value), append(labels, label)
 		}
-		bars, err := addBars(p, goodput, labels, colors[i%len(colors)], width, vg.Length(1.5-float64(i))*width)
+		bars, err := addBars(p, goodput, labels, colors[i%len(colors)], width, vg.Length(float64(limiters-1)/2-float64(i))*width)
 		if err != nil {
 			return err
 		}
@@ -116,5 +138,5 @@ func overloadChart(path string, rows []overload.Row) error {
 	p.NominalY(names...)
 	p.Legend.Top, p.X.Max = true, 150 // room for the legend
 	p.X.Tick.Marker = plot.ConstantTicks{{Value: 0, Label: "0"}, {Value: 50, Label: "50"}, {Value: 100, Label: "100"}}
-	return save(p, 760, vg.Length(70+54*len(rows)), path)
+	return save(p, 760, vg.Length(70+(14+width*limiters)*len(rows)), path)
 }

@@ -18,8 +18,7 @@ import (
 func writeDocs(dir string, rows []row, scenarios []overload.Row) error {
 	usual := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.Varied })
 	varied := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !r.Varied })
-	reference := slices.DeleteFunc(slices.Clone(scenarios), func(r overload.Row) bool { return r.Extra })
-	extra := slices.DeleteFunc(slices.Clone(scenarios), func(r overload.Row) bool { return !r.Extra })
+	reference, services := pick(scenarios, false, false), pick(scenarios, true, false)
 
 	path := filepath.Join(dir, "benchmarks.md")
 	old, err := os.ReadFile(path)
@@ -28,11 +27,13 @@ func writeDocs(dir string, rows []row, scenarios []overload.Row) error {
 	}
 	page := string(old)
 	for name, text := range map[string]string{
-		"machine":  machine() + ".\n\nPeers: " + peerVersions() + ".\n",
-		"cost":     costTable(usual, true).markdown(),
-		"varied":   costTable(varied, false).markdown(),
-		"overload": overloadTable(reference).markdown(),
-		"extra":    overloadTable(extra).markdown(),
+		"machine":        machine() + ".\n\nPeers: " + peerVersions() + ".\n",
+		"cost":           costTable(usual, true).markdown(),
+		"varied":         costTable(varied, false).markdown(),
+		"overload":       overloadTable(reference).markdown(),
+		"extra":          overloadTable(pick(scenarios, false, true)).markdown(),
+		"services":       serviceTable(services).markdown(),
+		"services-extra": serviceTable(pick(scenarios, true, true)).markdown(),
 	} {
 		if page, err = splice(page, name, text); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
@@ -41,6 +42,7 @@ func writeDocs(dir string, rows []row, scenarios []overload.Row) error {
 	return errors.Join(
 		os.WriteFile(path, []byte(page), 0o644),
 		costChart(filepath.Join(dir, "cost.png"), usual),
+		serviceChart(filepath.Join(dir, "services.png"), services),
 		overloadChart(filepath.Join(dir, "overload.png"), reference))
 }
 

@@ -71,7 +71,9 @@ func report(match *regexp.Regexp, all bool, docs string, rounds int, each time.D
 		return err
 	}
 	fmt.Print("\nOverload: goodput % / critical success %\n\n")
-	overloadTable(scenarios).print(os.Stdout)
+	overloadTable(append(pick(scenarios, false, false), pick(scenarios, false, true)...)).print(os.Stdout)
+	fmt.Print("\nWhole services\n\n")
+	serviceTable(append(pick(scenarios, true, false), pick(scenarios, true, true)...)).print(os.Stdout)
 	if docs == "" {
 		return nil
 	}

@@ -49,6 +49,7 @@ func TestDocsAreRewrittenInPlace(t *testing.T) {
 	results := []overload.Result{{Limiter: "asynckit", Goodput: 91, Critical: 80}}
 	scenarios := []overload.Row{
 		{Scenario: "usual", Target: overload.Target{Goodput: 90, Critical: 99}, Results: results},
+		{Scenario: "whole", Service: true, Target: overload.Target{Goodput: 90, Bystanders: 99}, Results: results},
 		{Scenario: "odd", Extra: true, Target: overload.Target{Goodput: 90}, Results: results},
 	}
 	dir := t.TempDir()
@@ -63,6 +64,8 @@ func TestDocsAreRewrittenInPlace(t *testing.T) {
 	assert.Contains(t, string(page), "| job | 1.5 µs | 1 | peer | 6 µs | 2 | 4.00x | 2x met |")
 	assert.Regexp(t, `\| usual .* 90 / 99 MISSED \|\n\n<!-- end overload`, string(page))
 	assert.Regexp(t, `\| odd .* 90 met \|\n\n<!-- end extra`, string(page))
+	assert.Contains(t, string(page), "| whole | bystanders / goodput | 0.0 / 91.0 | 99 / 90 MISSED |")
+	assert.FileExists(t, filepath.Join(dir, "services.png"))
 	assert.NotContains(t, string(page), "| bulkhead/acquire |")
 	assert.FileExists(t, filepath.Join(dir, "cost.png"))
 	assert.FileExists(t, filepath.Join(dir, "overload.png"))

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -89,7 +90,47 @@ func quantity(v float64, metric string) string {
 	return fmt.Sprintf("%.3g %s", v, unit)
 }
 
+// pick returns the rows of whole services or of single routes, main or extra.
+func pick(rows []overload.Row, service, extra bool) []overload.Row {
+	return slices.DeleteFunc(slices.Clone(rows), func(r overload.Row) bool { return r.Service != service || r.Extra != extra })
+}
+
+// serviceTable shows, for each limiter, the figures that a row has a target for.
+func serviceTable(rows []overload.Row) table {
+	if len(rows) == 0 {
+		return nil
+	}
+	t := table{{"Scenario", "Figures"}}
+	for _, r := range rows[0].Results {
+		t[0] = append(t[0], r.Limiter)
+	}
+	t[0] = append(t[0], "Target")
+	for _, row := range rows {
+		want := row.Target
+		cell := func(figures ...any) string {
+			var shown []string
+			for i, wanted := range []bool{want.Bystanders > 0, want.Goodput > 0, want.Critical > 0, want.Hung > 0, want.P50 > 0, want.Healthy} {
+				if wanted {
+					shown = append(shown, fmt.Sprint(figures[i]))
+				}
+			}
+			return strings.Join(shown, " / ")
+		}
+		line := []string{row.Scenario, cell("bystanders", "goodput", "critical", "hung", "p50", "refused")}
+		for _, r := range row.Results {
+			percent := func(v float64) string { return fmt.Sprintf("%.1f", v) }
+			line = append(line, cell(percent(r.Bystanders), percent(r.Goodput), percent(r.Critical), int(r.Hung), quantity(float64(r.P50), ""), percent(r.Refused)))
+		}
+		target := cell(want.Bystanders, want.Goodput, want.Critical, want.Hung, quantity(float64(want.P50), ""), 0.1)
+		t = append(t, append(line, target+" "+verdict(want.Met(row.Results[0]))))
+	}
+	return t
+}
+
 func overloadTable(rows []overload.Row) table {
+	if len(rows) == 0 {
+		return nil
+	}
 	t := table{{"Scenario"}}
 	for _, r := range rows[0].Results {
 		t[0] = append(t[0], r.Limiter)
