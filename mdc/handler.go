@@ -34,6 +34,7 @@ type step struct {
 // the call or [slog.Logger.With] sets the same top-level key, that value wins.
 //
 // next may be slog's built-in handler, even if the result becomes the default.
+// Package log then keeps the writer that it had when NewHandler was called.
 func NewHandler(next slog.Handler) slog.Handler {
 	if next == nil {
 		panic("mdc: NewHandler: next is nil")
