@@ -12,6 +12,9 @@ const (
 	// maxStale is how many workers that are no longer needed may be waiting for
 	// a core before a submitter yields to them.
 	maxStale = 64
+	// yieldAfter is how many tasks a worker runs between waking a blocked submitter
+	// and yielding to it. The submitter then finds room for that many at once.
+	yieldAfter = 128
 )
 
 // A starter starts a group's workers, one at a time.
@@ -59,14 +62,19 @@ func (s *starter) abandon() {
 // begin is the first thing that a new worker does.
 func (g *Group) begin(generation uint64) {
 	pprof.SetGoroutineLabels(g.labels) // in place of those of the request that started it
+	g.work(g.first(generation))
+}
+
+// first takes a task for the worker that was starting, unless it has become stale.
+func (g *Group) first(generation uint64) (*Task, any) {
 	g.mu.Lock()
 	if generation != g.starter.generation {
 		g.starter.stale--
 		g.mu.Unlock()
-		return
+		return nil, nil
 	}
 	g.starter.starting = false
-	g.work(g.takeAndUnlock(true))
+	return g.takeAndUnlock(true)
 }
 
 // work runs t, and then other tasks until none is left to take.
@@ -76,25 +84,54 @@ func (g *Group) work(t *Task, lane any) {
 			go g.takeOver(t, lane)
 		}
 	}()
+	var sinceWake int
 	for t != nil {
 		t.run()
-		t, lane = g.next(t, lane)
+		t, lane = g.next(t, lane, &sinceWake)
 	}
 }
 
 // takeOver replaces a worker whose task t called runtime.Goexit.
-func (g *Group) takeOver(t *Task, lane any) { g.work(g.next(t, lane)) }
+func (g *Group) takeOver(t *Task, lane any) { g.work(g.next(t, lane, new(int))) }
 
-// next finishes t and takes another task, if there is one to take.
-func (g *Group) next(t *Task, lane any) (*Task, any) {
+// next finishes t and takes another task, if there is one to take. SinceWake
+// counts this worker's tasks since it woke a submitter that it has not yielded to.
+func (g *Group) next(t *Task, lane any, sinceWake *int) (*Task, any) {
 	pprof.SetGoroutineLabels(g.labels) // t may have left its own
 	g.mu.Lock()
 	g.running--
 	g.finishLocked(t)
+	waiting := g.waiters.Len()
 	g.cfg.Finish(lane)
 	g.placeLocked()
+	if *sinceWake > 0 || g.waiters.Len() < waiting {
+		*sinceWake++
+	}
+	if *sinceWake > yieldAfter && g.untaken > 0 {
+		*sinceWake = 0
+		return g.first(g.unlockAndYield())
+	}
 	g.finished++
 	return g.takeAndUnlock(g.finished%collectEvery == 0)
+}
+
+// unlockAndYield lets a submitter run that this worker has woken. The scheduler
+// queues it on this worker's core, so if tasks never block it would wait until
+// none was left, and the other cores would then idle until it had submitted more.
+//
+// The worker holds no task meanwhile, since that would hold up the task's key.
+// It takes the place of the starting worker, so that yielding adds no goroutine,
+// and returns its generation.
+func (g *Group) unlockAndYield() uint64 {
+	s := &g.starter
+	if s.starting {
+		s.abandon()
+	}
+	s.starting = true
+	generation := s.generation
+	g.mu.Unlock()
+	runtime.Gosched()
+	return generation
 }
 
 func (g *Group) takeAndUnlock(collect bool) (t *Task, lane any) {

@@ -52,6 +52,8 @@ func Run(t *testing.T, newExecutor Maker) {
 		{"BurstMeetsTheExactBound", burstMeetsTheExactBound, true},
 		{"StuckTasksHoldUpNothing", stuckTasksHoldUpNothing, true},
 		{"BlockedSubmitters", blockedSubmitters, true},
+		{"WokenSubmitterRunsBeforeTheQueueIsEmpty", wokenSubmitterRunsBeforeTheQueueIsEmpty, true},
+		{"YieldingKeepsEveryWorker", yieldingKeepsEveryWorker, true},
 		{"WorkersSurvive", workersSurvive, false},
 		{"WorkersCarryOnlyTheirOwnLabels", workersCarryOnlyTheirOwnLabels, true},
 		{"OldestWait", oldestWait, false},
