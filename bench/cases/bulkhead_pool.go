@@ -153,10 +153,10 @@ func init() {
 		{"/100us", 1, 64, 0, 1000, 100 * time.Microsecond, background},
 		{"/5ms", 1, 64, 0, 640, 5 * time.Millisecond, background},
 	} {
-		c := Case{Name: "bulkhead/pool" + v.name, Procs: v.procs, N: v.n, Varied: v.name != ""}
+		c := Case{Name: "bulkhead/pool" + v.name, Procs: v.procs, N: v.n, Varied: v.name != "" && v.name != "/1us"}
 		c.What = fmt.Sprintf("Submit and run a task of %v that has the submitter's values (workers: %d, submitters: %d).", v.task, v.workers, v.producers)
 		if !c.Varied {
-			c.Target = 2
+			c.Target = 1
 		}
 		bulkheadAddPool(c, false, func(b *testing.B, newPool bulkheadPoolMaker) {
 			ctx, p := v.ctx(b), newPool(v.workers, 1024)

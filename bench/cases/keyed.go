@@ -115,8 +115,9 @@ func init() {
 	const hotKeys, newKeys = "one of 8 keys", "a new key"
 	hot := keyedJob[int]{key: func(i int) int { return i % 8 }, producers: 1, ctx: background}
 	fresh := keyedJob[int]{key: func(i int) int { return i }, producers: 1, ctx: background}
-	hot.add(Case{Name: "keyed/hot-keys", Target: 2}, hotKeys)
+	hot.add(Case{Name: "keyed/hot-keys", Target: 1}, hotKeys)
 	fresh.add(Case{Name: "keyed/new-keys", Target: 1}, newKeys)
+	keyedJob[int]{keyedUniform(1000), 1, time.Microsecond, background}.add(Case{Name: "keyed/uniform/1us", Target: 1}, "one of 1000 keys")
 
 	for _, v := range []struct {
 		name             string
@@ -140,7 +141,6 @@ func init() {
 	}{
 		{"keys=1000", 1000, 0, 0},
 		{"keys=10000", 10_000, 0, 0},
-		{"1us", 1000, 0, time.Microsecond},
 		{"100us", 1000, 1000, 100 * time.Microsecond},
 		{"5ms", 1000, 640, 5 * time.Millisecond},
 	} {
