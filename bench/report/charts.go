@@ -66,28 +66,29 @@ func addBars(p *plot.Plot, values []float64, labels []string, c color.Color, wid
 	return bars, nil
 }
 
-// costChart draws the ratio of each row that has a target, on a doubling scale.
+// costChart draws the ratio of each row, on a doubling scale.
 func costChart(path string, rows []row) error {
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.Target == 0 })
+	rows = slices.Clone(rows)
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.ratio(), b.ratio()) })
 	var names, labels []string
 	var doublings []float64
 	for _, r := range rows {
-		names, doublings = append(names, r.Name), append(doublings, math.Log2(r.ratio()))
+		names, doublings = append(names, r.What), append(doublings, math.Log2(r.ratio()))
 		labels = append(labels, fmt.Sprintf("%.2fx: %s, %s %s", r.ratio(),
 			quantity(r.ours.value, r.Metric), r.peers[0].name, quantity(r.peers[0].value, r.Metric)))
 	}
-	p := newPlot("Cost beside the best peer, for the rows that have a target", "the peer's cost over asynckit's (left of 1x, the peer wins)")
+	p := newPlot("Cost beside the fastest peer", "the peer's cost over asynckit's (left of 1x, the peer wins)")
 	if _, err := addBars(p, doublings, labels, colors[0], 12, 0); err != nil {
 		return err
 	}
 	p.NominalY(names...)
+	p.X.Max += 2 // room for the labels
 	var ticks plot.ConstantTicks
 	for d := -3.0; d <= p.X.Max+1; d++ {
 		ticks = append(ticks, plot.Tick{Value: d, Label: fmt.Sprintf("%gx", math.Exp2(d))})
 	}
 	p.X.Tick.Marker = ticks
-	return save(p, 720, vg.Length(70+18*len(rows)), path)
+	return save(p, 860, vg.Length(70+18*len(rows)), path)
 }
 
 // overloadChart draws each limiter's goodput in each scenario.

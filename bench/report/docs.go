@@ -14,36 +14,56 @@ import (
 	"github.com/asynckit/asynckit/bench/overload"
 )
 
-// writeDocs rewrites the generated parts of benchmarks.md in dir, and its charts.
-func writeDocs(dir string, rows []row, scenarios []overload.Row) error {
+const (
+	mainPage     = "benchmarks.md"
+	appendixPage = "benchmarks-appendix.md"
+)
+
+// writeCost rewrites the tables and the chart of costs in dir.
+func writeCost(dir string, rows []row) error {
 	usual := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.Varied })
 	varied := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !r.Varied })
-	reference, services := pick(scenarios, false, false), pick(scenarios, true, false)
+	return errors.Join(
+		rewrite(filepath.Join(dir, mainPage), map[string]string{
+			"machine": machine() + ".\n",
+			"cost":    headlineTable(headlineRows(rows)).markdown(),
+		}),
+		rewrite(filepath.Join(dir, appendixPage), map[string]string{
+			"peers":  peerVersions() + ".\n",
+			"cost":   costTable(usual, true).markdown(),
+			"varied": costTable(varied, false).markdown(),
+		}),
+		costChart(filepath.Join(dir, "cost.png"), headlineRows(rows)))
+}
 
-	path := filepath.Join(dir, "benchmarks.md")
+// writeOverload rewrites the tables and charts of overload in dir.
+func writeOverload(dir string, scenarios []overload.Row) error {
+	tables := func(extra bool) map[string]string {
+		return map[string]string{
+			"services": serviceTable(pick(scenarios, true, extra)).markdown(),
+			"routes":   overloadTable(pick(scenarios, false, extra)).markdown(),
+		}
+	}
+	return errors.Join(
+		rewrite(filepath.Join(dir, mainPage), tables(false)),
+		rewrite(filepath.Join(dir, appendixPage), tables(true)),
+		serviceChart(filepath.Join(dir, "services.png"), pick(scenarios, true, false)),
+		overloadChart(filepath.Join(dir, "overload.png"), pick(scenarios, false, false)))
+}
+
+// rewrite replaces the named parts of the page at path.
+func rewrite(path string, parts map[string]string) error {
 	old, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
 	page := string(old)
-	for name, text := range map[string]string{
-		"machine":        machine() + ".\n\nPeers: " + peerVersions() + ".\n",
-		"cost":           costTable(usual, true).markdown(),
-		"varied":         costTable(varied, false).markdown(),
-		"overload":       overloadTable(reference).markdown(),
-		"extra":          overloadTable(pick(scenarios, false, true)).markdown(),
-		"services":       serviceTable(services).markdown(),
-		"services-extra": serviceTable(pick(scenarios, true, true)).markdown(),
-	} {
+	for name, text := range parts {
 		if page, err = splice(page, name, text); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	return errors.Join(
-		os.WriteFile(path, []byte(page), 0o644),
-		costChart(filepath.Join(dir, "cost.png"), usual),
-		serviceChart(filepath.Join(dir, "services.png"), services),
-		overloadChart(filepath.Join(dir, "overload.png"), reference))
+	return os.WriteFile(path, []byte(page), 0o644)
 }
 
 // splice replaces what stands between the page's two markers for name.
@@ -68,10 +88,10 @@ func machine() string {
 
 func peerVersions() string {
 	info, _ := debug.ReadBuildInfo()
-	peer := regexp.MustCompile(`failsafe-go|pond|ants|conc|samber/mo|gobreaker|backoff|x/sync|franz-go$`)
+	peer := regexp.MustCompile(`failsafe-go|pond|ants|conc|samber/mo|gobreaker|backoff|x/sync|franz-go$|concurrency-limits|/rill$|dataloadgen|retryablehttp|/river$|/grpc$`)
 	var versions []string
 	for _, m := range info.Deps {
-		if peer.MatchString(m.Path) {
+		if m.Replace == nil && peer.MatchString(m.Path) {
 			versions = append(versions, strings.TrimPrefix(m.Path, "github.com/")+" "+m.Version)
 		}
 	}

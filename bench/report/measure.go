@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -40,10 +41,20 @@ func (r row) ratio() float64 {
 
 func byValue(a, b score) int { return cmp.Compare(a.value, b.value) }
 
+// errSkipped is the error of a case that needs something which this machine lacks, such as PostgreSQL.
+var errSkipped = errors.New("skipped: run it with go test -bench -v to see why")
+
 // measure runs the contenders in turn, starting each round with the next one,
 // so that a slow spell of the machine falls on all of them.
 func measure(c cases.Case, rounds int, each time.Duration) (row, error) {
 	contenders := c.Contenders()
+	skipped := false
+	for i, p := range contenders {
+		contenders[i].Run = func(b *testing.B) {
+			defer func() { skipped = skipped || b.Skipped() }()
+			p.Run(b)
+		}
+	}
 	sizes := make([]int, len(contenders))
 	began := time.Now()
 	for i, p := range contenders {
@@ -67,6 +78,9 @@ func measure(c cases.Case, rounds int, each time.Duration) (row, error) {
 			if c.Metric == "" && result.N > 0 {
 				value, ok = float64(result.T)/float64(result.N), true
 			}
+			if skipped {
+				return row{}, fmt.Errorf("%s: %w", c.Name, errSkipped)
+			}
 			if !ok {
 				return row{}, fmt.Errorf("%s: %s failed or did not report its metric: run it with go test -bench", c.Name, contenders[i].Name)
 			}
@@ -89,6 +103,10 @@ func benchmark(p cases.Peer, benchtime string) testing.BenchmarkResult {
 	return testing.Benchmark(p.Run)
 }
 
+// firstSeed starts the report's seeds, which are not the ones that the tests use and
+// that the limiter was tuned on.
+const firstSeed = "7001"
+
 // simulate runs the overload scenarios, which need a test binary for their virtual time.
 func simulate(all bool) ([]overload.Row, error) {
 	dir, err := os.MkdirTemp("", "overload")
@@ -101,7 +119,7 @@ func simulate(all bool) ([]overload.Row, error) {
 		seeds = "5"
 	}
 	cmd := exec.Command("go", "test", "./overload", "-count=1", "-timeout=1h", "-run=^TestTable$",
-		"-args", "-out", out, "-seeds", seeds, fmt.Sprint("-extra=", all))
+		"-args", "-out", out, "-seeds", seeds, "-first-seed", firstSeed, fmt.Sprint("-extra=", all))
 	if text, err := cmd.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("%v: %w\n%s", cmd, err, text)
 	}

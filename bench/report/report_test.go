@@ -4,6 +4,8 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,10 +44,17 @@ func TestContendersTakeTurnsAndTheBestPeerCounts(t *testing.T) {
 	c.Ours = func(*testing.B) {}
 	_, err = measure(c, 1, time.Hour)
 	assert.ErrorContains(t, err, "job: asynckit failed or did not report its metric")
+
+	c.Ours = func(b *testing.B) { b.Skip("no server") }
+	_, err = measure(c, 1, time.Hour)
+	assert.ErrorIs(t, err, errSkipped)
 }
 
 func TestDocsAreRewrittenInPlace(t *testing.T) {
-	rows := []row{{cases.Case{Name: "job", Target: 2}, score{"asynckit", 1500, 1}, []score{{"peer", 6000, 2}}}}
+	rows := []row{
+		{cases.Case{Name: "job", Target: 2}, score{"asynckit", 1500, 1}, []score{{"peer", 6000, 2}}},
+		{cases.Case{Name: "future/all"}, score{"asynckit", 2000, 1}, []score{{"peer", 1000, 2}}},
+	}
 	results := []overload.Result{{Limiter: "asynckit", Goodput: 91, Critical: 80}}
 	scenarios := []overload.Row{
 		{Scenario: "usual", Target: overload.Target{Goodput: 90, Critical: 99}, Results: results},
@@ -53,25 +62,54 @@ func TestDocsAreRewrittenInPlace(t *testing.T) {
 		{Scenario: "odd", Extra: true, Target: overload.Target{Goodput: 90}, Results: results},
 	}
 	dir := t.TempDir()
-	path := filepath.Join(dir, "benchmarks.md")
-	page, err := os.ReadFile("../../docs/benchmarks.md")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(path, page, 0o644))
+	read := func(dir, name string) string {
+		page, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(t, err)
+		return string(page)
+	}
+	for _, name := range []string{mainPage, appendixPage} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(read("../../docs", name)), 0o644))
+	}
 
-	require.NoError(t, writeDocs(dir, rows, scenarios))
-	page, err = os.ReadFile(path)
-	require.NoError(t, err)
-	assert.Contains(t, string(page), "| job | 1.5 µs | 1 | peer | 6 µs | 2 | 4.00x | 2x met |")
-	assert.Regexp(t, `\| usual .* 90 / 99 MISSED \|\n\n<!-- end overload`, string(page))
-	assert.Regexp(t, `\| odd .* 90 met \|\n\n<!-- end extra`, string(page))
-	assert.Contains(t, string(page), "| whole | bystanders / goodput | 0.0 / 91.0 | 99 / 90 MISSED |")
-	assert.FileExists(t, filepath.Join(dir, "services.png"))
-	assert.NotContains(t, string(page), "| bulkhead/acquire |")
-	assert.FileExists(t, filepath.Join(dir, "cost.png"))
-	assert.FileExists(t, filepath.Join(dir, "overload.png"))
+	require.NoError(t, writeCost(dir, rows))
+	require.NoError(t, writeOverload(dir, scenarios))
+	page, appendix := read(dir, mainPage), read(dir, appendixPage)
+	assert.Contains(t, page, "| Wait for 4 empty futures | 2 µs | peer | 1 µs | 0.50x | `future/all` |", "a row that loses is shown")
+	assert.NotContains(t, page, "| job |")
+	assert.Regexp(t, `\| usual .* 90 / 99 MISSED \|\n\n<!-- end routes`, page)
+	assert.Contains(t, page, "| whole | bystanders / goodput | 0.0 / 91.0 | 99 / 90 MISSED |")
+	assert.Contains(t, appendix, "| job | 1.5 µs | 1 | peer | 6 µs | 2 | 4.00x | 2x met |")
+	assert.Regexp(t, `\| odd .* 90 met \|\n\n<!-- end routes`, appendix)
+	assert.NotContains(t, appendix, "| bulkhead/acquire |")
+	for _, chart := range []string{"cost.png", "services.png", "overload.png"} {
+		assert.FileExists(t, filepath.Join(dir, chart))
+	}
 
-	require.NoError(t, os.WriteFile(path, nil, 0o644))
-	assert.ErrorContains(t, writeDocs(dir, rows, scenarios), "no markers")
+	require.NoError(t, os.WriteFile(filepath.Join(dir, mainPage), nil, 0o644))
+	assert.ErrorContains(t, writeCost(dir, rows), "no markers")
+}
+
+func TestEveryHeadlineIsACaseWithAPeer(t *testing.T) {
+	for _, h := range headlines {
+		assert.True(t, slices.ContainsFunc(cases.All(), func(c cases.Case) bool { return c.Name == h.name && len(c.Peers) > 0 }), h.name)
+	}
+}
+
+func TestFlagsChooseCases(t *testing.T) {
+	all := []cases.Case{{Name: "future/all"}, {Name: "future/any", Target: 1}, {Name: "future/any/30", Varied: true}, {Name: "keyed/x", Target: 1}}
+	chosen := func(o options) (names []string) {
+		for _, c := range all {
+			if o.wants(c) {
+				names = append(names, c.Name)
+			}
+		}
+		return names
+	}
+	futures := regexp.MustCompile("future")
+	assert.Equal(t, []string{"future/all"}, chosen(options{}))
+	assert.Equal(t, []string{"future/any", "keyed/x"}, chosen(options{targets: true}))
+	assert.Equal(t, []string{"future/all", "future/any"}, chosen(options{match: futures}))
+	assert.Equal(t, []string{"future/all", "future/any", "future/any/30"}, chosen(options{match: futures, all: true}))
 }
 
 func TestRefusalsMissAHealthyTarget(t *testing.T) {

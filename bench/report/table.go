@@ -54,6 +54,17 @@ func costTable(rows []row, described bool) table {
 	return t
 }
 
+// headlineTable is the short form of costTable, for the benchmark page.
+func headlineTable(rows []row) table {
+	t := table{{"Work", "asynckit", "Fastest peer", "Its cost", "Ratio", "Case"}}
+	for _, r := range rows {
+		best := r.peers[0]
+		t = append(t, []string{r.What, quantity(r.ours.value, r.Metric), best.name, quantity(best.value, r.Metric),
+			fmt.Sprintf("%.2fx", r.ratio()), "`" + r.Name + "`"})
+	}
+	return t
+}
+
 func verdict(met bool) string {
 	if met {
 		return "met"
@@ -100,7 +111,7 @@ func serviceTable(rows []overload.Row) table {
 	if len(rows) == 0 {
 		return nil
 	}
-	t := table{{"Scenario", "Figures"}}
+	t := table{{"A whole service", "Figures"}}
 	for _, r := range rows[0].Results {
 		t[0] = append(t[0], r.Limiter)
 	}
@@ -131,7 +142,7 @@ func overloadTable(rows []overload.Row) table {
 	if len(rows) == 0 {
 		return nil
 	}
-	t := table{{"Scenario"}}
+	t := table{{"One route: goodput % / critical success %"}}
 	for _, r := range rows[0].Results {
 		t[0] = append(t[0], r.Limiter)
 	}
