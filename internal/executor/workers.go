@@ -23,7 +23,7 @@ const (
 // any running task has not been taken, exactly one new worker is starting, and
 // it starts the next one before it calls a task of its own. So no task waits for
 // a slow one while there is room for it, and yet quick tasks are run by a few
-// goroutines, not by one each.
+// goroutines, not by one each. A worker that yields counts as starting again.
 //
 // A worker that has not begun by the time the group falls idle is stale, and
 // ends without a task. A later task may belong to a synctest bubble, and must
