@@ -35,6 +35,7 @@ const (
 // spent on the CPU. Routes for which that is short are light, and are left alone.
 type cpuBacklog struct {
 	waiting atomic.Int64 // of routes that are not light
+	all     atomic.Int64 // of any route, so that a light one is still measured when it is alone
 
 	mu           sync.Mutex
 	standing     bool
@@ -56,13 +57,14 @@ func (b *cpuBacklog) yield(use *cpuUse) {
 	if use.light.Load() {
 		counts = 0
 	}
+	b.all.Add(1)
 	b.waiting.Add(counts)
 	runtime.Gosched()
-	behind := b.waiting.Add(-counts)
+	heavy, behind := b.waiting.Add(-counts), b.all.Add(-1)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.standing = b.standing && behind > 1
+	b.standing = b.standing && heavy > 1
 	if b.last == nil && behind == 0 {
 		return
 	}

@@ -41,7 +41,7 @@ func TestARouteThatHardlyComputesIsLight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var b cpuBacklog
 		var heavy, light cpuUse
-		b.waiting.Store(3)
+		b.all.Store(3)
 		for range 20 {
 			b.yield(&heavy)
 			time.Sleep(20 * time.Millisecond)
@@ -49,6 +49,11 @@ func TestARouteThatHardlyComputesIsLight(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		assert.Equal(t, []bool{false, true}, []bool{heavy.light.Load(), light.light.Load()})
-		assert.EqualValues(t, 3, b.waiting.Load())
+		for range 1000 {
+			b.yield(&light)
+			time.Sleep(time.Millisecond)
+		}
+		assert.False(t, light.light.Load(), "it is now the heaviest")
+		assert.Zero(t, b.waiting.Load())
 	})
 }

@@ -28,7 +28,7 @@ type crowd struct {
 // wake notes the first request of a service that was idle. If there has been next to
 // no traffic, such as health checks alone, the crowd learns its baseline afresh.
 func (c *crowd) wake(now float64) {
-	if c.newest = now; c.goodput < firstCohort || now-c.at > 1 {
+	if c.newest = now; c.goodput < firstCohort || now-c.at > longestMemory {
 		c.successes = 0
 	}
 }

@@ -20,16 +20,6 @@ const (
 	standBreak  = 0.15
 	calm        = 10
 
-	// The lane aims at a delay of this share of the baseline, plus leastDelay: enough
-	// of a queue that no worker idles. It has laneSlack places more, so it can grow from nothing.
-	targetDelay = 0.35
-	leastDelay  = 0.001
-	laneSlack   = 1.5
-
-	// A tick looks at every active route, so ticks are the rarer the more there are.
-	shortestTick = 0.005
-	tickPerRoute = 50e-6
-
 	// recheckStep is how often a waiter wakes to report that it still waits.
 	recheckStep = 0.1
 
@@ -46,7 +36,7 @@ const (
 // grows into that room. A congested one cannot, since its goodput is flat, so its
 // requests wait. If they go on waiting, the route is limited: it enters the lane.
 //
-// The lane is one limit for all the routes in it, because nothing tells which of them
+// The lane (lane.go) is one limit for all the routes in it, because nothing tells which of them
 // share a bottleneck. The limit is the sum of goodput × (baseline + a target delay).
 // Below capacity that grows with goodput; at capacity it stands. A route in the lane
 // that meets no delay is behind something else, and may pass the limit.
@@ -65,19 +55,6 @@ type limiter struct {
 	lane
 	trial trial
 }
-
-// A lane is the sums over the limited routes, as of the last tick.
-type lane struct {
-	members           int
-	load, limit       float64 // load is always up to date
-	useful, room      float64 // goodput × baseline, and goodput × the target delay
-	busy, square      float64 // goodput × latency, and goodput × its square
-	quickest, slowest float64 // baselines
-	squeezed          float64 // the least baseline of a squeezed route
-}
-
-// span is a meter's span, for the whole lane.
-func (l *lane) span() float64 { return l.square / max(l.busy, instant) }
 
 // membership is the limiter's state in each route.
 type membership struct {
@@ -289,68 +266,6 @@ func (l *limiter) waiting(r *route, p Priority, at time.Duration) {
 	}
 	if r.limited {
 		l.trial.wanted = now
-	}
-}
-
-// join puts r in the lane, which counts it from the next tick.
-func (r *route) join(now float64) {
-	r.limited, r.limitedAt, r.lastWaited, r.suspicion = true, now, now, suspicion{}
-	// A new route's average began at zero, and has not caught up.
-	r.before = r.goodput / -math.Expm1(-max(now-r.born, r.memory/2)/r.memory)
-	r.cohort.restart()
-}
-
-// tick sets the lane's members and limit, if it is time to, and reports whether it was.
-func (l *limiter) tick(at time.Duration) bool {
-	if l.now = seconds(at); l.now < l.nextTick {
-		return false
-	}
-	l.review(l.now)
-	return true
-}
-
-func (l *limiter) review(now float64) {
-	l.nextTick = now + max(shortestTick, tickPerRoute*float64(len(l.active)))
-	l.dropIdleTrial(now)
-	l.reviewCrowd(now)
-	crowded := l.members >= manyRoutes
-	l.lane, l.borrowed = lane{quickest: math.Inf(1), squeezed: math.Inf(1)}, 0
-	kept := l.active[:0]
-	for _, r := range l.active {
-		r.advance(now)
-		switch {
-		case r.limited:
-			r.limited = !r.suspicion.cleared(r.baseline) && (l.trial.cut > 0 || now-r.lastWaited < calm*(1+r.baseline))
-		case crowded && (r.delayed() || l.trial.cut > 0 && !r.vouched()):
-			l.all.join(r, now)
-		case l.trial.cut > 0 && r.delayed():
-			r.join(now)
-			r.suspicion, l.trial.drain = suspect(r), drain{}
-		}
-		r.counted = 0
-		if r.active = r.busy(); r.active {
-			kept = append(kept, r)
-			l.recount(r)
-		}
-		if r.limited {
-			l.lane.add(r)
-		}
-	}
-	clear(l.active[len(kept):])
-	l.active = kept
-	l.limit = l.useful + l.room + laneSlack
-	l.reviewTrial(now)
-}
-
-func (l *lane) add(r *route) {
-	l.members++
-	l.useful += r.goodput * r.baseline
-	// Slow uploads come to work in bunches, so they need a longer queue.
-	l.room += r.goodput * (targetDelay*r.baseline*math.Sqrt(r.spread()) + leastDelay + min(targetDelay*r.pause, tolerable/2))
-	l.busy, l.square = l.busy+r.goodput*r.latency, l.square+r.goodput*r.square
-	l.quickest, l.slowest = min(l.quickest, r.baseline), max(l.slowest, r.baseline)
-	if r.squeezed() {
-		l.squeezed = min(l.squeezed, r.baseline)
 	}
 }
 

@@ -138,6 +138,10 @@ func liveBytes() int64 {
 }
 
 func TestAFloodOfNamesNeitherGrowsMemoryNorCostsARouteItsProtection(t *testing.T) {
+	flood := 100_000
+	if testkit.Instrumented() {
+		flood = 10_000
+	}
 	for name, send := range map[string]func(c *admission.Controller, i int){
 		"paths": func(c *admission.Controller, i int) { get(background, c.Middleware(nothing), "/"+letters(i)+"/x") },
 		"deep paths": func(c *admission.Controller, i int) {
@@ -151,8 +155,8 @@ func TestAFloodOfNamesNeitherGrowsMemoryNorCostsARouteItsProtection(t *testing.T
 		synctest.Test(t, func(t *testing.T) {
 			s, before := newService(admission.Config{}, 4), liveBytes()
 			s.Go(func() {
-				for i := range 100_000 {
-					if send(s.Controller, i); i%100 == 0 {
+				for i := range flood {
+					if send(s.Controller, i); i%(flood/1000) == 0 {
 						time.Sleep(8 * ms)
 					}
 				}

@@ -18,6 +18,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynckit/asynckit/admission"
@@ -71,12 +72,15 @@ func computing(takes time.Duration, target float64) route {
 	return route{"/compute", 2 * capacity, capacity, target, func(http.ResponseWriter, *http.Request) { spin(turns) }}
 }
 
-//go:noinline
-func spin(turns int) (x uint64) {
+// sink keeps the compiler from dropping the work of spin.
+var sink atomic.Uint64
+
+func spin(turns int) {
+	var x uint64
 	for range turns {
 		x = x*6364136223846793005 + 1442695040888963407
 	}
-	return x
+	sink.Store(x)
 }
 
 func main() {
@@ -118,7 +122,7 @@ func run(s scenario, lasts time.Duration, limited bool) error {
 	if limited {
 		gate := admission.New(admission.Config{})
 		server.Handler = gate.Middleware(mux)
-		defer gate.Close(context.Background()) //nolint:errcheck // only waits, so that the next scenario starts idle
+		defer gate.Close(context.Background()) // so that the next scenario starts idle
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

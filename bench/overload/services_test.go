@@ -148,6 +148,9 @@ func systems() []system {
 		{name: "nine in ten requests of a route fail slowly", want: Target{Goodput: 85, Bystanders: 99.9}, routes: withBystanders(
 			calm("/orders", subject, at(50, 20*ms), one),
 			route{path: "/orders", role: unscored, before: at(450, 20*ms), after: failingAfter(450, 800*ms)})},
+		{name: "49 in 50 requests of a route fail slowly", want: Target{Goodput: 85}, warmOnly: true, routes: []route{
+			calm("/orders", subject, at(15, 20*ms), one),
+			{path: "/orders", role: unscored, before: at(735, 20*ms), after: failingAfter(735, 800*ms)}}},
 		{name: "uploads of 1 s at 3x their pool", want: Target{Goodput: 75}, routes: []route{
 			{path: "/files", before: at(100, 50*ms), after: at(600, 50*ms), pool: one, upload: second, timeout: 3 * second}}},
 		{name: "10x for 3 s, one route", want: Target{Critical: 90}, lasts: 3 * second, coldOnly: true, routes: []route{

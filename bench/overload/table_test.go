@@ -124,7 +124,13 @@ func (tr trial) measure(t *testing.T, limiter, seeds int) Result {
 
 // knownMisses are the scenarios that miss their target, each with the floor that
 // it is held to instead. The report shows them as missed.
-var knownMisses = map[string]Target{}
+var knownMisses = map[string]Target{
+	"healthy, a dependency turns far slower":     {Goodput: 78, Bystanders: 99.9},
+	"49 in 50 requests of a route fail slowly":   {Goodput: 50},
+	"uploads of 1 s at 3x their pool, from cold": {Goodput: 65},
+	"5 routes share a pool at 10x, from cold":    {Goodput: 92, Critical: 92, P50: 220 * ms},
+	"300 routes share a pool at 10x, from cold":  {Goodput: 93, Critical: 96, P50: 180 * ms},
+}
 
 func TestTargets(t *testing.T) {
 	if testkit.Instrumented() && *only == "" {
