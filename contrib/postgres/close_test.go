@@ -12,6 +12,7 @@ import (
 	"github.com/asynckit/asynckit/contrib/postgres"
 	"github.com/asynckit/asynckit/future/job"
 	"github.com/asynckit/asynckit/internal/syncutil"
+	"github.com/asynckit/asynckit/internal/testkit"
 )
 
 func deadContext() context.Context {
@@ -93,4 +94,13 @@ func TestCloseSaysIfItCouldNotQueueTheJobs(t *testing.T) {
 	release()
 	require.NoError(t, b.Close(t.Context()))
 	await(t, h, id, job.Queued) // the run had a try of its own
+}
+
+// It is not parallel, because it replaces the default logger.
+func TestAHealthyBackendLogsNothing(t *testing.T) {
+	logs := testkit.CaptureLogs(t)
+	b := open(t, migrated(t), defaults)
+	h := route(b, "a", answers(""))
+	await(t, h, submit(t, h, ""), job.Completed)
+	assert.Empty(t, logs.String())
 }

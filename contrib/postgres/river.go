@@ -44,7 +44,7 @@ func (b *Jobs) startRiver(ctx context.Context) error {
 	river.AddWorker(workers, &worker{b: b})
 	b.river, err = river.NewClient(riverpgxv5.New(b.own), &river.Config{
 		Schema:   schema,
-		Logger:   slog.Default(),
+		Logger:   slog.New(warningsOnly{slog.Default().Handler()}),
 		Workers:  workers,
 		PollOnly: pooled,
 		// Each kind gets a queue when it is registered, so that no process takes
@@ -80,6 +80,21 @@ func riverPoolConfig(like *pgxpool.Pool, pooled bool) *pgxpool.Config {
 		}
 	}
 	return cfg
+}
+
+// warningsOnly drops River's routine lines, which come every few seconds on a busy process.
+type warningsOnly struct{ slog.Handler }
+
+func (h warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn && h.Handler.Enabled(ctx, level)
+}
+
+func (h warningsOnly) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return warningsOnly{h.Handler.WithAttrs(attrs)}
+}
+
+func (h warningsOnly) WithGroup(name string) slog.Handler {
+	return warningsOnly{h.Handler.WithGroup(name)}
 }
 
 // serve starts fetching a kind's jobs.

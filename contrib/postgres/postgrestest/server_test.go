@@ -30,3 +30,35 @@ func TestAServerRestartsBehindAPooler(t *testing.T) {
 	assert.Equal(t, pids[0], pids[1], "two open clients share the one server connection")
 	server.Stop() // a test may end with its server down
 }
+
+func TestStartingWhatCannotStart(t *testing.T) {
+	server := NewServer(t)
+	verdictOfCall := func(call func(testing.TB)) string {
+		v, done := &verdict{TB: t}, make(chan struct{})
+		go func() {
+			defer close(done)
+			call(v)
+		}()
+		<-done
+		return v.text
+	}
+	assert.Regexp(t, `^fail: .*did not start`, verdictOfCall(func(v testing.TB) {
+		(&Server{v, server.p}).Start() // it is running already
+	}))
+
+	defer func(was []string) { bouncers = was }(bouncers)
+	bouncers = nil
+	for ci, want := range map[string]string{"": "^skip: .*PgBouncer", "true": "^fail: .*PgBouncer"} {
+		t.Setenv("CI", ci)
+		assert.Regexp(t, want, verdictOfCall(func(v testing.TB) { PgBouncer(v, server.URL()) }))
+	}
+}
+
+func TestAServerThatDoesNotStopFailsTheTest(t *testing.T) {
+	v := new(verdict)
+	t.Run("user", func(t *testing.T) {
+		v.TB = t
+		stopAtEnd(v, &process{stop: func() error { return assert.AnError }})
+	})
+	assert.Contains(t, v.text, "stopping the server")
+}
