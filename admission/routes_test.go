@@ -195,3 +195,15 @@ func TestMaxPerRoute(t *testing.T) {
 		assert.True(t, next.admitted())
 	})
 }
+
+func TestRoutesThatFindNoRoomShareTheUnnamedOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := admission.New(admission.Config{})
+		for i := range 1030 {
+			_, err := c.Admit(admission.WithRoute(background, letters(i)))
+			require.NoError(t, err)
+		}
+		assert.Len(t, c.Stats().Routes, 1025)
+		assert.Equal(t, 6, routeStats(t, c, "").InFlight)
+	})
+}
