@@ -14,10 +14,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type outbox chan string
 
 func (o outbox) Metrics() telemetry.Snapshot {
-	return telemetry.Snapshot{Kind: "outbox", Name: "mail", Metrics: []telemetry.Metric{{
-		Name: "queued", Unit: "{message}", Description: "Messages that wait to be sent.",
-		Type: telemetry.Level, Points: []telemetry.Point{{Value: float64(len(o))}},
-	}}}
+	return telemetry.Snapshot{Kind: "outbox", Name: "mail", Metrics: []telemetry.Metric{
+		telemetry.Single(telemetry.Level, "queued", "{message}", "Messages that wait to be sent.", float64(len(o))),
+	}}
 }
 
 // Any exporter can read a source: this one prints it.
@@ -33,4 +32,10 @@ func ExampleSource() {
 		}
 	}
 	// Output: outbox.queued{name="mail"} 1
+}
+
+func BenchmarkSingle(b *testing.B) {
+	for b.Loop() {
+		telemetry.Single(telemetry.Total, "sent", "{message}", "Messages sent.", 1)
+	}
 }

@@ -1,5 +1,5 @@
 // Package telemetry is where contrib/otel meets the packages that must not
-// import it, nor it them. It holds two interfaces and no code.
+// import it, nor it them. It holds two interfaces and their types.
 //
 // A service does not need to import it: it passes otelasync.Propagator to a
 // Config, and a consumer or a lease to otelasync.ObserveSource. Import it to
@@ -59,3 +59,8 @@ const (
 	// Total is a count that only rises.
 	Total
 )
+
+// Single returns a metric that has one point, with no labels.
+func Single(t Type, name, unit, description string, value float64) Metric {
+	return Metric{Name: name, Unit: unit, Description: description, Type: t, Points: []Point{{Value: value}}}
+}

@@ -96,9 +96,6 @@ func (p *partition) statsLocked(now time.Time) PartitionStats {
 // [telemetry.Source]: pass it to otelasync.ObserveSource.
 func (c *Consumer) Metrics() telemetry.Snapshot {
 	s := c.Stats()
-	whole := func(kind telemetry.Type, name, unit, description string, value float64) telemetry.Metric {
-		return telemetry.Metric{Name: name, Unit: unit, Description: description, Type: kind, Points: []telemetry.Point{{Value: value}}}
-	}
 	lag := telemetry.Metric{Name: "lag", Unit: "{offset}", Type: telemetry.Level,
 		Description: "Offsets from a partition's first unfinished record to the end of its log."}
 	paused := telemetry.Metric{Name: "paused", Unit: "{partition}", Type: telemetry.Level,
@@ -119,19 +116,19 @@ func (c *Consumer) Metrics() telemetry.Snapshot {
 		blocked.Points = append(blocked.Points, telemetry.Point{Value: seconds, Labels: labels})
 	}
 	return telemetry.Snapshot{Kind: "kafka", Name: s.Name, Metrics: []telemetry.Metric{
-		whole(telemetry.Level, "running", "{record}", "Records that a worker has.", float64(s.Running)),
-		whole(telemetry.Level, "queued", "{record}", "Records that are fetched and wait.", float64(s.Queued)),
-		whole(telemetry.Level, "failing", "{record}", "Records that have failed and are not finished.", float64(s.Failing)),
-		whole(telemetry.Level, "bytes", "By", "Size of the records that are fetched and not finished.", float64(s.Bytes)),
-		whole(telemetry.Level, "partitions", "{partition}", "Partitions that are assigned.", float64(len(s.Partitions))),
-		whole(telemetry.Gauge, "oldest_wait", "s", "Time since the oldest queued record was fetched.", s.OldestWait.Seconds()),
-		whole(telemetry.Total, "handled", "{record}", "Records that the handler finished.", float64(s.Handled)),
-		whole(telemetry.Total, "dead_lettered", "{record}", "Records that the dead letter finished.", float64(s.DeadLettered)),
-		whole(telemetry.Total, "skipped", "{record}", "Records that an earlier owner had finished.", float64(s.Skipped)),
-		whole(telemetry.Total, "expired", "{offset}", "Offsets that retention removed before they were handled.", float64(s.Expired)),
-		whole(telemetry.Total, "failures", "{call}", "Calls of the handler or the dead letter that failed.", float64(s.Failures)),
-		whole(telemetry.Total, "failed_commits", "{commit}", "Commits that were refused or not answered.", float64(s.FailedCommits)),
-		whole(telemetry.Total, "replays", "{partition}", "Partitions given up with records that the next owner repeats.", float64(s.Replays)),
+		telemetry.Single(telemetry.Level, "running", "{record}", "Records that a worker has.", float64(s.Running)),
+		telemetry.Single(telemetry.Level, "queued", "{record}", "Records that are fetched and wait.", float64(s.Queued)),
+		telemetry.Single(telemetry.Level, "failing", "{record}", "Records that have failed and are not finished.", float64(s.Failing)),
+		telemetry.Single(telemetry.Level, "bytes", "By", "Size of the records that are fetched and not finished.", float64(s.Bytes)),
+		telemetry.Single(telemetry.Level, "partitions", "{partition}", "Partitions that are assigned.", float64(len(s.Partitions))),
+		telemetry.Single(telemetry.Gauge, "oldest_wait", "s", "Time since the oldest queued record was fetched.", s.OldestWait.Seconds()),
+		telemetry.Single(telemetry.Total, "handled", "{record}", "Records that the handler finished.", float64(s.Handled)),
+		telemetry.Single(telemetry.Total, "dead_lettered", "{record}", "Records that the dead letter finished.", float64(s.DeadLettered)),
+		telemetry.Single(telemetry.Total, "skipped", "{record}", "Records that an earlier owner had finished.", float64(s.Skipped)),
+		telemetry.Single(telemetry.Total, "expired", "{offset}", "Offsets that retention removed before they were handled.", float64(s.Expired)),
+		telemetry.Single(telemetry.Total, "failures", "{call}", "Calls of the handler or the dead letter that failed.", float64(s.Failures)),
+		telemetry.Single(telemetry.Total, "failed_commits", "{commit}", "Commits that were refused or not answered.", float64(s.FailedCommits)),
+		telemetry.Single(telemetry.Total, "replays", "{partition}", "Partitions given up with records that the next owner repeats.", float64(s.Replays)),
 		lag, paused, blocked,
 	}}
 }

@@ -109,7 +109,7 @@ func abandoned(n uint64) telemetry.Metric {
 }
 
 func waitTime(d time.Duration) telemetry.Metric {
-	return single(telemetry.Total, "wait.time", "s", "The total length of the waits that have ended.", d.Seconds())
+	return telemetry.Single(telemetry.Total, "wait.time", "s", "The total length of the waits that have ended.", d.Seconds())
 }
 
 func oldestWait(d time.Duration) telemetry.Metric {
@@ -120,19 +120,14 @@ func snapshot(kind, name string, metrics ...telemetry.Metric) []telemetry.Snapsh
 	return []telemetry.Snapshot{{Kind: kind, Name: name, Metrics: metrics}}
 }
 
-// single returns a metric with one point.
-func single(t telemetry.Type, name, unit, description string, value float64) telemetry.Metric {
-	return telemetry.Metric{Name: name, Unit: unit, Description: description, Type: t, Points: []telemetry.Point{{Value: value}}}
-}
-
 func count(name, unit, description string, n uint64) telemetry.Metric {
-	return single(telemetry.Total, name, unit, description, float64(n))
+	return telemetry.Single(telemetry.Total, name, unit, description, float64(n))
 }
 
 func level(name, unit, description string, n int) telemetry.Metric {
-	return single(telemetry.Level, name, unit, description, float64(n))
+	return telemetry.Single(telemetry.Level, name, unit, description, float64(n))
 }
 
 func gauge(name, unit, description string, value float64) telemetry.Metric {
-	return single(telemetry.Gauge, name, unit, description, value)
+	return telemetry.Single(telemetry.Gauge, name, unit, description, value)
 }

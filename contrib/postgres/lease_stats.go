@@ -45,18 +45,15 @@ var _ telemetry.Source = (*Lease)(nil)
 // Metrics implements [telemetry.Source] with the figures of [Lease.Stats].
 func (l *Lease) Metrics() telemetry.Snapshot {
 	s := l.Stats()
-	metric := func(kind telemetry.Type, name, unit string, value float64, description string) telemetry.Metric {
-		return telemetry.Metric{Name: name, Unit: unit, Description: description, Type: kind, Points: []telemetry.Point{{Value: value}}}
-	}
 	return telemetry.Snapshot{Kind: "lease", Name: s.Name, Metrics: []telemetry.Metric{
-		metric(telemetry.Gauge, "slots", "{slot}", float64(s.Slots), "Slots that all processes share."),
-		metric(telemetry.Level, "held", "{slot}", float64(s.Held), "Slots that this process holds."),
-		metric(telemetry.Level, "waiting", "{call}", float64(s.Waiting), "Calls that wait for a slot."),
-		metric(telemetry.Gauge, "oldest_wait", "s", s.OldestWait.Seconds(), "How long the oldest waiting call has waited."),
-		metric(telemetry.Total, "granted", "{call}", float64(s.Granted), "Calls that got a slot."),
-		metric(telemetry.Total, "wait.time", "s", s.WaitTime.Seconds(), "Time that calls waited before they got a slot."),
-		metric(telemetry.Total, "rejected", "{call}", float64(s.Rejected), "Calls that were refused."),
-		metric(telemetry.Total, "lost", "{call}", float64(s.Lost), "Calls that lost their slot while they ran."),
-		metric(telemetry.Total, "failures", "{attempt}", float64(s.Failures), "Attempts to use the database that failed."),
+		telemetry.Single(telemetry.Gauge, "slots", "{slot}", "Slots that all processes share.", float64(s.Slots)),
+		telemetry.Single(telemetry.Level, "held", "{slot}", "Slots that this process holds.", float64(s.Held)),
+		telemetry.Single(telemetry.Level, "waiting", "{call}", "Calls that wait for a slot.", float64(s.Waiting)),
+		telemetry.Single(telemetry.Gauge, "oldest_wait", "s", "How long the oldest waiting call has waited.", s.OldestWait.Seconds()),
+		telemetry.Single(telemetry.Total, "granted", "{call}", "Calls that got a slot.", float64(s.Granted)),
+		telemetry.Single(telemetry.Total, "wait.time", "s", "Time that calls waited before they got a slot.", s.WaitTime.Seconds()),
+		telemetry.Single(telemetry.Total, "rejected", "{call}", "Calls that were refused.", float64(s.Rejected)),
+		telemetry.Single(telemetry.Total, "lost", "{call}", "Calls that lost their slot while they ran.", float64(s.Lost)),
+		telemetry.Single(telemetry.Total, "failures", "{attempt}", "Attempts to use the database that failed.", float64(s.Failures)),
 	}}
 }
