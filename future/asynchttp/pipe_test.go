@@ -22,7 +22,7 @@ func ExampleDownload() {
 	h := asynchttp.Func(asynchttp.Config{}, func(r *http.Request) (asynchttp.Response, error) {
 		return asynchttp.Download(r, http.Header{"Content-Type": {"text/csv"}}, func(w io.Writer) error {
 			out := csv.NewWriter(w)
-			for _, id := range strings.Split(r.FormValue("ids"), ",") {
+			for id := range strings.SplitSeq(r.FormValue("ids"), ",") {
 				account, err := loadAccount(r.Context(), id)
 				if err != nil {
 					return err
