@@ -23,7 +23,7 @@ var (
 	out       = flag.String("out", "", "the `file` for the table, as JSON")
 	seeds     = flag.Int("seeds", 5, "how many seeds to average")
 	firstSeed = flag.Uint64("first-seed", 1, "the first of them")
-	withPeers = flag.Bool("peers", true, "put the peers in the table")
+	withPeers = flag.Bool("peers", true, "put the peers in the table's main rows")
 	withExtra = flag.Bool("extra", false, "run every scenario, not only the main ones and those in guards")
 	only      = flag.String("only", "", "run the scenarios that match this `regexp`")
 	skip      = flag.String("except", "", "leave out those that match this `regexp`")
@@ -155,7 +155,7 @@ func TestTable(t *testing.T) {
 	var rows []Row
 	for _, tr := range selected(t) {
 		for l := range tr.limiters {
-			if l == 0 || *withPeers {
+			if l == 0 || *withPeers && !tr.Extra {
 				tr.Results = append(tr.Results, tr.measure(t, l, *seeds))
 			}
 		}

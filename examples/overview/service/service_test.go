@@ -141,3 +141,23 @@ func TestConcurrentRequestsShareAProfileCall(t *testing.T) {
 		assert.EqualValues(t, 1, r.Stats().Profiles.Calls)
 	})
 }
+
+func TestANoisyTenantStarvesNobody(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		const rate, seconds = 5 * standin.Capacity, 8
+		var wg sync.WaitGroup
+		var served atomic.Int64
+		for i := range rate * seconds {
+			wg.Go(func() {
+				if i%20 > 0 {
+					r.doAs(t.Context(), "noisy", "GET", "/accounts/1/overview", "")
+				} else if r.doAs(t.Context(), "quiet", "GET", "/accounts/2/overview", "").Code == http.StatusOK {
+					served.Add(1)
+				}
+			})
+			time.Sleep(time.Second / time.Duration(rate))
+		}
+		wg.Wait()
+		assert.GreaterOrEqual(t, served.Load(), int64(rate*seconds/20*95/100))
+	})
+}
