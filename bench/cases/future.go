@@ -19,7 +19,7 @@ var futureContexts = map[string]func(*testing.B) context.Context{"cancellable": 
 
 func init() {
 	add(
-		futureChain[int](10).target(10),
+		futureChain[int](10).target(8),
 		futureChain[int](100).varied("100 stages"),
 		futureChain[[64]int](10).varied("512-byte result"),
 		futureChain[int](10).procs(1),
