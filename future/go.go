@@ -73,8 +73,12 @@ func GoOn[T any](ctx context.Context, ex Executor, fn func(context.Context) (T, 
 type receiver[T any] struct{ f *Future[T] }
 
 func (r receiver[T]) Returned(ctx context.Context, v T, err error) {
-	if !r.f.finish(v, err) {
-		fault.ReportLate(ctx, err)
+	if r.f.finish(v, err) {
+		return
+	}
+	fault.ReportLate(ctx, err)
+	if err == nil {
+		work.Drop(ctx, v)
 	}
 }
 

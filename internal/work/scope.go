@@ -13,6 +13,10 @@ import (
 // database or an uploaded file. A request uses a Scope to learn when it is not.
 type Scope struct {
 	context.Context
+	// OnDrop, if set before any call starts, is given each value that a call
+	// returned too late for anyone to receive.
+	OnDrop func(context.Context, any)
+
 	expected any // the value of a panic that is not a bug
 
 	mu      sync.Mutex
@@ -42,6 +46,13 @@ func scopeOf(ctx context.Context) *Scope {
 	}
 	s, _ := ctx.Value(scopeKey{}).(*Scope)
 	return s
+}
+
+// Drop tells the scope of ctx, if any, that nobody will receive v.
+func Drop[T any](ctx context.Context, v T) {
+	if s := scopeOf(ctx); s != nil && s.OnDrop != nil {
+		s.OnDrop(ctx, v)
+	}
 }
 
 // Value implements [context.Context].
