@@ -33,13 +33,14 @@ const (
 // into the lane and cuts the limit, which empties the queues in the service. The
 // latency of the requests then admitted is the new baseline.
 type trial struct {
-	cut            float64 // 0: there is no trial
-	sampled        float64
-	enough         bool
-	lastSampled    float64
-	drain          drain
-	due            float64 // when the next one is
-	proven, wanted float64 // the useful work after the last one; when a request last waited for the lane
+	cut             float64 // 0: there is no trial
+	sampled         float64
+	enough          bool
+	lastSampled     float64
+	began           float64
+	drain, newDrain drain   // of the lane's requests, and then of the new routes'
+	due             float64 // when the next one is
+	proven, wanted  float64 // the useful work after the last one; when a request last waited for the lane
 }
 
 func (t *trial) admit(e *entry) {
@@ -84,7 +85,7 @@ func (l *limiter) startTrial(cut float64) {
 			}
 		}
 	}
-	l.trial, l.limit, l.nextTick = trial{cut: cut, wanted: l.now}, 0, 0
+	l.trial, l.limit, l.nextTick = trial{cut: cut, began: l.now, wanted: l.now}, 0, 0
 }
 
 // reviewTrial runs the trial, or starts one if the baselines are in doubt.
@@ -107,10 +108,10 @@ func (l *limiter) reviewTrial(now float64) {
 
 func (l *limiter) runTrial(now float64) {
 	t := &l.trial
-	var useful, slow, held, open, rate, spread float64
+	var useful, slow, held, newHeld, open, rate, spread float64
 	for _, r := range l.active {
 		if c := &r.cohort; r.limited {
-			if !t.drain.over {
+			if !t.drain.over || !t.newDrain.over {
 				c.restart()
 			}
 			c.run(now, 0)
@@ -118,10 +119,16 @@ func (l *limiter) runTrial(now float64) {
 			held += float64(r.inFlight) - r.paused.count()
 			useful += r.before * max(r.baseline, c.time/(c.admitted+prior)) // the work may be slower now
 			open, rate, spread = open+c.open, rate+r.before, spread+r.before*r.spread()
+		} else if t.began-r.born < maturity {
+			newHeld += r.working.count()
 		}
 	}
 	l.limit = max(1, t.cut*useful)
-	if t.drain.goesOn(now, held, l.limit, max(2*shortestEpoch, 2*slow/(useful+instant))) {
+	// A route that was first seen during the congestion took the queue for its baseline.
+	// It looks healthy and stays free, but its requests keep the queue in the service
+	// alive. A trial that began to measure too soon would take that queue for slow work.
+	period := max(2*shortestEpoch, 2*slow/(useful+instant))
+	if t.drain.goesOn(now, held, l.limit, period) || t.newDrain.goesOn(now, newHeld, l.limit, period) {
 		t.sampled, t.enough = 0, false
 		return
 	}
@@ -147,6 +154,11 @@ func (l *limiter) concludeTrial(now float64) {
 		if c := &r.cohort; r.limited {
 			// A delay that is large for quick routes is not so for slow ones, so it is added, not multiplied.
 			expected := min(r.baseline*took/usual, r.baseline+max(0, took-usual)/samples)
+			if c.succeeded == 0 {
+				// The others' baselines may have held more of a queue than its own. Following them
+				// all the way down would make the next cut so deep that workers idle.
+				expected = max(expected, min(r.baseline, took/samples))
+			}
 			baseline := (c.time + prior*expected) / (c.succeeded + prior)
 			// If it is still far slower than it was, its delay was never a queue.
 			r.limited = baseline < delayedAbove*r.baseline+tolerable/2 || c.succeeded < leastSamples

@@ -43,7 +43,7 @@ func start(bank *standin.Bank, grace time.Duration) (*driver, error) {
 	d := &driver{
 		bank:    bank,
 		service: service.New(bank),
-		stopper: shutdown.New(shutdown.Config{Grace: grace, Delay: -1}),
+		stopper: shutdown.New(shutdown.Config{Grace: grace, Delay: -1, NoSignals: true}),
 		url:     "http://" + ln.Addr().String(),
 		client:  &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}},
 	}

@@ -2,6 +2,7 @@ package service_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -159,5 +160,31 @@ func TestANoisyTenantStarvesNobody(t *testing.T) {
 		}
 		wg.Wait()
 		assert.GreaterOrEqual(t, served.Load(), int64(rate*seconds/20*95/100))
+	})
+}
+
+// The critical route is first seen in the overload, so its baseline has the other's queue in it.
+func TestARouteThatIsNewInAnOverload(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		const rate, seconds = 10 * standin.Capacity, 4
+		for range 50 {
+			r.do(t.Context(), "GET", "/accounts/1/overview", "")
+		}
+		time.Sleep(time.Second)
+		var wg sync.WaitGroup
+		var critical atomic.Int64
+		for i := range rate * seconds {
+			wg.Go(func() {
+				if i%20 > 0 {
+					r.do(t.Context(), "GET", fmt.Sprintf("/accounts/%d/overview", 1+i%1000), "")
+				} else if r.do(t.Context(), "GET", "/accounts/1/balance", "").Code == http.StatusOK {
+					critical.Add(1)
+				}
+			})
+			time.Sleep(time.Second / time.Duration(rate))
+		}
+		assert.Less(t, r.Stats().Admission.InFlight, 50, "the queue in the database has gone")
+		wg.Wait()
+		assert.GreaterOrEqual(t, critical.Load(), int64(rate*seconds/20*99/100))
 	})
 }
