@@ -89,8 +89,10 @@ func coalesceFetch(d time.Duration) func(context.Context, []int) (map[int]int, e
 	}
 }
 
-func coalesceOurs(d time.Duration) coalesceLoader {
-	l := coalesce.NewLoader(coalesce.LoaderConfig{}, coalesceFetch(d))
+func coalesceOurs(d time.Duration) coalesceLoader { return coalesceWith(coalesce.LoaderConfig{}, d) }
+
+func coalesceWith(cfg coalesce.LoaderConfig, d time.Duration) coalesceLoader {
+	l := coalesce.NewLoader(cfg, coalesceFetch(d))
 	return coalesceLoader{l.Load, func(ctx context.Context, keys []int) error {
 		_, err := l.LoadMany(ctx, keys)
 		return err
@@ -210,6 +212,12 @@ func init() {
 		pair("load", fmt.Sprint("/callers=", callers), fmt.Sprintf("Look up one key (callers: %d)", callers), target,
 			func(m coalesceMaker) func(*testing.B) { return coalesceLoad(m, callers) }, callers)
 	}
+	lone := func(m coalesceMaker) func(*testing.B) { return coalesceLoad(m, 1) }
+	add(Case{
+		Name: "coalesce/load/no-timeout", What: "One caller looks up one key, with no Timeout, as the peer has none.", Varied: true,
+		Ours:  lone(func(d time.Duration) coalesceLoader { return coalesceWith(coalesce.LoaderConfig{Timeout: -1}, d) }),
+		Peers: peers(coalesceDistinct, lone, 1),
+	})
 	for size, target := range map[int]float64{10: 0, 100: 2, 5000: 0} {
 		pair("load-many", fmt.Sprint("/keys=", size), fmt.Sprintf("One of %d keys looked up together", size), target,
 			func(m coalesceMaker) func(*testing.B) { return coalesceLoadMany(m, size) }, min(size, 500))

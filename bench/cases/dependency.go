@@ -26,6 +26,7 @@ func init() {
 	add(query)
 	for name, job := range map[string]retryJob{
 		"cancellable": {ctx: cancellable, callers: 1},
+		"deadline":    {ctx: withinSeconds, callers: 1},
 		"deep":        {ctx: deep, callers: 1},
 		"task=1µs":    {ctx: background, callers: 1, task: time.Microsecond},
 		"callers=64":  {ctx: background, callers: 64},
@@ -65,6 +66,13 @@ func init() {
 			Peers: []Peer{{"failsafehttp", job.roundTrips(failsafeTransport)}, {"retryablehttp", job.roundTrips(retryableTransport)}},
 		})
 	}
+}
+
+// withinSeconds is a request's context whose deadline is sooner than the default Timeout.
+func withinSeconds(b *testing.B) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), 9*time.Second)
+	b.Cleanup(cancel)
+	return ctx
 }
 
 // fourPolicies is what a zero dependency.Config does, as far as failsafe-go has it.

@@ -67,10 +67,13 @@ func (op function[T]) attempt(ctx context.Context, permit *bulkhead.Permit, wait
 	d := op.d
 	var end time.Time
 	if d.cfg.Timeout > 0 {
-		var cancel context.CancelFunc
 		end = time.Now().Add(d.cfg.Timeout)
-		ctx, cancel = context.WithDeadlineCause(ctx, end, d.errTimeout)
-		defer cancel()
+		// A context is most of a call's cost, and adds nothing to an earlier deadline.
+		if at, ok := ctx.Deadline(); !ok || !at.Before(end) {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadlineCause(ctx, end, d.errTimeout)
+			defer cancel()
+		}
 	}
 	f = d.protect(ctx, waited, func() (*failure, bool) {
 		var err error

@@ -292,6 +292,21 @@ func TestMisusePanics(t *testing.T) {
 func TestAllocations(t *testing.T) {
 	d := dependency.New(config{})
 	testkit.Allocs(t, 5, func() { _, _ = dependency.Query(context.Background(), d, one) })
+
+	d, sooner := dependency.New(config{Timeout: time.Hour}), timeout(t, time.Minute)
+	testkit.Allocs(t, 1, func() { _, _ = dependency.Query(sooner, d, one) })
+}
+
+func TestTheSoonerDeadlineEndsAnAttempt(t *testing.T) {
+	for _, patience := range []time.Duration{time.Second, 10 * time.Second, time.Minute} {
+		bubble(t, patience.String(), func(t *testing.T) {
+			d, start := dependency.New(config{}), time.Now()
+			_, err := dependency.Command(timeout(t, patience), d, replying(reply{time.Hour, nil}).call)
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.Equal(t, min(patience, 10*time.Second), time.Since(start))
+			assert.Equal(t, [2]int{1, 1}, counted(d))
+		})
+	}
 }
 
 func BenchmarkQuery(b *testing.B) {

@@ -286,22 +286,22 @@ func TestAMalformedRequestCountsAsNothing(t *testing.T) {
 		<-r.Context().Done()
 	}
 	overLoopback(t, config{}, silent, func(t *testing.T, m *remote) {
-		for name, spoil := range map[string]func(*http.Request){
-			"scheme":       func(r *http.Request) { r.URL.Scheme = "htp" },
-			"no host":      func(r *http.Request) { r.URL.Host = "" },
-			"method":       func(r *http.Request) { r.Method = "P UT" },
-			"query":        func(r *http.Request) { r.URL.Opaque = "a\nb" },
-			"header name":  func(r *http.Request) { r.Header["a b"] = []string{"c"} },
-			"header value": func(r *http.Request) { r.Header.Set("A", "b\nc") },
-			"trailer":      func(r *http.Request) { r.Trailer = http.Header{"a b": nil} },
-			"length":       func(r *http.Request) { r.ContentLength = 1 },
+		for i, spoil := range []func(*http.Request){
+			func(r *http.Request) { r.Method = "P UT" }, // first: on an open HTTP/2 connection, net/http sends it
+			func(r *http.Request) { r.URL.Scheme = "htp" },
+			func(r *http.Request) { r.URL.Host = "" },
+			func(r *http.Request) { r.URL.Opaque = "a\nb" },
+			func(r *http.Request) { r.Header["a b"] = []string{"c"} },
+			func(r *http.Request) { r.Header.Set("A", "b\nc") },
+			func(r *http.Request) { r.Trailer = http.Header{"a b": nil} },
+			func(r *http.Request) { r.ContentLength = 1 },
 		} {
 			r := request(t.Context(), http.MethodPut, m.server.URL, strings.NewReader("pay"))
 			spoil(r)
 			_, err := m.client.Do(r) //nolint:bodyclose // there is none
-			require.Error(t, err, name)
-			assert.Zero(t, m.Stats().Breaker.Calls, name)
-			assert.Zero(t, m.Stats().Budget.Retries, name)
+			require.Error(t, err, i)
+			assert.Zero(t, m.Stats().Breaker.Calls, i)
+			assert.Zero(t, m.Stats().Budget.Retries, i)
 		}
 	})
 }

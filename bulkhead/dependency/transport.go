@@ -115,7 +115,7 @@ func (op *request) attempt(ctx context.Context, permit *bulkhead.Permit, waited 
 			// The exchange does not run under ctx, which ends for the winner too.
 			defer x.stopWith(ctx)()
 		}
-		timedOut, err = x.send(op.Next, op.template, body)
+		timedOut, err = x.send(op.RoundTripper, op.template, body)
 		return op.judge(x, err), timedOut
 	})
 	return x, f

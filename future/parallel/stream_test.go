@@ -295,3 +295,21 @@ func TestStreamModel(t *testing.T) {
 		}
 	}
 }
+
+// Every item that was taken has succeeded, and the source returns nil without having
+// looked at its context. A slice at its end looks just the same, so neither can pass as whole.
+func TestAProducerThatStopsWhileTheLoopIsSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		source := parallel.Values(func(yield func(int) bool) {
+			for ctx.Err() == nil && yield(1) {
+			}
+		})
+		var last error
+		for _, last = range parallel.Stream(ctx, parallel.Config{}, source, func(_ context.Context, n int) (int, error) { return n, nil }) {
+			time.Sleep(time.Minute)
+		}
+		assert.ErrorIs(t, last, context.DeadlineExceeded)
+	})
+}
