@@ -272,6 +272,12 @@ func TestDuringABackoff(t *testing.T) {
 			fetch(t, through(dependency.New(config{}), s), get(t.Context()))
 			assert.EqualValues(t, 3, s.calls.Load())
 		})
+		bubble(t, "a "+name+" body is closed if GetBody panics", func(t *testing.T) {
+			s, r := &stub{respond: respond}, request(t.Context(), http.MethodPut, stubURL, strings.NewReader("pay"))
+			r.GetBody = func() (io.ReadCloser, error) { panic("no body") }
+			assert.Panics(t, func() { fetch(t, through(dependency.New(config{}), s), r) })
+			assert.EqualValues(t, 1, s.closed.Load())
+		})
 		bubble(t, "a "+name+" body holds no permit, and is closed if the caller leaves", func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
