@@ -8,6 +8,7 @@ import (
 	"github.com/asynckit/asynckit/bulkhead"
 	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/syncutil"
 )
 
 // An operation is what a call attempts: a function, or an HTTP request.
@@ -71,6 +72,10 @@ func (d *Dependency) acquire(ctx context.Context) (*bulkhead.Permit, *failure) {
 	if err != nil {
 		return nil, notStarted(err)
 	}
+	if permit.Waited() && d.tooLate(ctx) {
+		permit.Release()
+		return nil, notStarted(&fault.RefusedError{Name: d.cfg.Name, Reason: bulkhead.ErrFull})
+	}
 	return permit, nil
 }
 
@@ -80,7 +85,13 @@ func (d *Dependency) protect(ctx context.Context, waited bool, run func() (f *fa
 	ran := false
 	_, err := breaker.Do(ctx, d.breaker, func(ctx context.Context) (none struct{}, _ error) {
 		var timedOut bool
-		f, timedOut = run()
+		var began time.Duration
+		if waited {
+			began = syncutil.Now()
+		}
+		if f, timedOut = run(); waited && f == nil {
+			d.usual.add(syncutil.Now() - began)
+		}
 		ran = true
 		switch {
 		case timedOut:

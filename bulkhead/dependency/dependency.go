@@ -67,6 +67,7 @@ type Dependency struct {
 	policy     retry.Policy // cfg.Retry, adapted to the errors that attempts return
 	errTimeout error
 	latency    latency
+	usual      usualTime
 
 	mu        sync.Mutex
 	transport *http.Transport // made for the first Transport(nil)
