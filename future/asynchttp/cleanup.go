@@ -2,6 +2,8 @@ package asynchttp
 
 import (
 	"context"
+	"net/http"
+	"runtime"
 	"time"
 
 	"github.com/asynckit/asynckit/fault"
@@ -10,8 +12,8 @@ import (
 	"github.com/asynckit/asynckit/shutdown"
 )
 
-// lateResultWait is how long the files of an upload wait for the late result of
-// a goroutine that may be using them. That result may never come.
+// lateResultWait is how long a shutdown waits for the late result of a goroutine
+// that may be using the files of an upload. That result may never come.
 const lateResultWait = time.Second
 
 // cleanUp runs after the response. It ends what is left of the work, and has a
@@ -37,20 +39,33 @@ func (x *exchange[T]) cleanUp() {
 	}
 	release := shutdown.Hold(x.r.Context())
 	x.scope.WhenIdle(func() {
-		finish := func() {
+		if !x.formInUse() {
 			x.removeUploads()
 			release()
-		}
-		if !x.formInUse() {
-			finish()
 			return
 		}
-		timer := time.AfterFunc(lateResultWait, x.leaveForm)
-		context.AfterFunc(x.formLeft, func() {
-			timer.Stop()
-			finish()
-		})
+		go func() {
+			defer release()
+			x.awaitForm()
+		}()
 	})
+}
+
+// awaitForm removes the files of an upload once the goroutine that read it has
+// given its result.
+//
+// Without a result, that goroutine may still be writing the request's form, and to
+// read it would be a data race. Only the collector can tell when it has let go.
+func (x *exchange[T]) awaitForm() {
+	select {
+	case <-x.formLeft.Done():
+		x.removeUploads()
+	case <-time.After(lateResultWait):
+		// The request points to x, and a finalizer in a cycle never runs.
+		work := x.work
+		x.work = nil
+		runtime.SetFinalizer(work, removeForm)
+	}
 }
 
 // watchUpload is called before the work starts, and returns the context for it.
@@ -86,11 +101,25 @@ func (x *exchange[T]) formInUse() bool {
 // removeUploads removes the files of a form that the work parsed. The server
 // does that only for its own copy of the request.
 func (x *exchange[T]) removeUploads() {
-	if x.upload && x.work.MultipartForm != nil {
-		_ = x.work.MultipartForm.RemoveAll() // a file that the work has moved is no error
+	if x.upload {
+		removeForm(x.work)
+	}
+}
+
+func removeForm(r *http.Request) {
+	if r.MultipartForm != nil {
+		_ = r.MultipartForm.RemoveAll() // a file that the work has moved is no error
 	}
 }
 
 func (x *exchange[T]) closeReader() {
 	x.readerClosed.Do(func() { closeReader(x.ctx, x.reader) })
+}
+
+// closeDropped closes the body of a Response that a future's function returned too
+// late. Other values are left alone, since they may be shared.
+func closeDropped(ctx context.Context, v any) {
+	if response, ok := v.(Response); ok {
+		closeReader(ctx, readerOf(response))
+	}
 }

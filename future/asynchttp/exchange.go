@@ -91,6 +91,7 @@ func (x *exchange[T]) run() {
 		ctx = x.Observer.listen(ctx, x.r.Pattern, func() bool { return x.guard.Outcome() != guard.Pending })
 	}
 	x.scope = work.NewScope(x.watchUpload(ctx), http.ErrAbortHandler)
+	x.scope.OnDrop = closeDropped
 	ctx = x.scope
 	// A guard or a stream that keeps the time needs no other timer, once the request is admitted.
 	timed, cancel := limit(ctx, x.Timeout, x.Timeout > 0 && (!x.movable && !x.streams || x.Admission != nil))

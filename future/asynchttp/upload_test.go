@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -59,7 +60,7 @@ func TestUploadedFilesAreRemovedWhenTheWorkIsOver(t *testing.T) {
 func TestAFormOnTheUsersOwnGoroutineLastsUntilItsResult(t *testing.T) {
 	files := testkit.TempFiles(t)
 	for _, fallback := range []bool{false, true} {
-		for resumes, want := range map[bool]time.Duration{true: 2500 * time.Millisecond, false: 3 * s} {
+		for _, resumes := range []bool{true, false} {
 			synctest.Test(t, func(t *testing.T) {
 				cfg, start := asynchttp.Config{Timeout: 2 * s}, time.Now()
 				var late atomic.Bool
@@ -76,14 +77,17 @@ func TestAFormOnTheUsersOwnGoroutineLastsUntilItsResult(t *testing.T) {
 						}
 					}()
 				}).ServeHTTP(httptest.NewRecorder(), testkit.Upload(t, "/"))
-				time.Sleep(want - time.Since(start) - 1)
-				synctest.Wait()
+				time.Sleep(2499*time.Millisecond - time.Since(start))
+				runtime.GC()
 				assert.Equal(t, 1, files())
-				time.Sleep(1)
+				time.Sleep(time.Millisecond)
 				synctest.Wait()
-				assert.Zero(t, files())
+				assert.Equal(t, resumes, files() == 0)
 				assert.Equal(t, resumes, late.Load())
+				time.Sleep(s)
 			})
+			require.Eventually(t, func() bool { runtime.GC(); return files() == 0 }, time.Minute, time.Millisecond,
+				"without a result, the files go with the request")
 		}
 	}
 }
