@@ -5,7 +5,7 @@ LINT := $(CURDIR)/.bin/$(LINT_VERSION)/golangci-lint
 # each runs a command in every module, and stops at the first that fails.
 each = @set -e; for m in $(filter-out $(SKIP),$(MODULES)); do echo "== $$m: $(1)"; (cd $$m && $(1)); done
 
-.PHONY: test check cross lint pinned copies bench stress soak pin
+.PHONY: test check cross lint pinned copies bench stress soak overload pin
 
 # make test FLAGS=-race SKIP=bench
 test:
@@ -41,13 +41,18 @@ bench:
 
 MINUTES := 10
 
-# Every suite, again and again with new seeds, and then the soak.
+# Every suite, again and again with new seeds; then a long Kafka run and the soaks.
 stress:
-	scripts/stress $(MINUTES) $(MODULES)
+	scripts/stress $(MINUTES) $(filter-out bench,$(MODULES))
+	go -C contrib/kafka test -race -count=1 -timeout=30m -run=^TestChaos$$ . -chaos=100
 	$(MAKE) soak
 
 soak:
 	go test -race -count=1 -timeout=0 -v -run=^TestSoak ./examples/overview -soak=$(MINUTES)m
+
+# Every overload scenario against its target, or its floor if it is a known miss.
+overload:
+	go -C bench test -count=1 -timeout=1h ./overload -args -extra
 
 # After a commit that changes what a contrib module needs from the root.
 pin:
