@@ -18,7 +18,7 @@ import (
 // Without Config.Hedge, fn runs on the caller's goroutine, so nothing outlives the
 // call and a panic goes on to the caller. With it, two calls of fn may run at once
 // on other goroutines. The loser is cancelled but not waited for, and a panic
-// there becomes a [*retry.PanicError].
+// there becomes a [*PanicError].
 //
 // If the dependency itself refuses the first attempt, fn never runs, and the error
 // matches [breaker.ErrOpen], [bulkhead.ErrFull] or [bulkhead.ErrClosed]. If it

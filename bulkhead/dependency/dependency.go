@@ -18,6 +18,7 @@ import (
 	"github.com/asynckit/asynckit/admission/breaker"
 	"github.com/asynckit/asynckit/bulkhead"
 	"github.com/asynckit/asynckit/deadline/retry"
+	"github.com/asynckit/asynckit/fault"
 	"github.com/asynckit/asynckit/internal/timeouts"
 )
 
@@ -26,6 +27,13 @@ const (
 	defaultLimit   = 1024
 	defaultWait    = time.Second
 )
+
+// A RefusedError reports that a call was turned away, and its function never ran.
+// It matches [breaker.ErrOpen], [bulkhead.ErrFull] or [bulkhead.ErrClosed].
+type RefusedError = fault.RefusedError
+
+// A PanicError reports that a hedged function panicked or called [runtime.Goexit].
+type PanicError = fault.PanicError
 
 // Config configures a [Dependency]. The zero Config is safe to use.
 type Config struct {

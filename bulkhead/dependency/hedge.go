@@ -64,7 +64,7 @@ func (r *race[T]) run(ctx context.Context, delay time.Duration) (v T, hedged boo
 	r.mu.Unlock()
 	unused.Release() // ctx ended before the first attempt could start
 
-	panicked, _ := errors.AsType[*retry.PanicError](err)
+	panicked, _ := errors.AsType[*PanicError](err)
 	switch {
 	case err == nil:
 		v, f = won.value, won.answer

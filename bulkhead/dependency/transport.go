@@ -9,7 +9,6 @@ import (
 
 	"github.com/asynckit/asynckit/bulkhead"
 	"github.com/asynckit/asynckit/deadline"
-	"github.com/asynckit/asynckit/deadline/retry"
 	"github.com/asynckit/asynckit/internal/httpx"
 	"github.com/asynckit/asynckit/mdc"
 )
@@ -72,7 +71,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if last != nil {
 			op.retried.CompareAndSwap(last.exchange, nil) // it is closed or returned below
 		}
-		if last == nil || last.exchange == nil || ctx.Err() != nil || is[*retry.PanicError](err) {
+		if last == nil || last.exchange == nil || ctx.Err() != nil || is[*PanicError](err) {
 			last.release()
 			return nil, err
 		}

@@ -17,7 +17,7 @@ import (
 )
 
 // The errors of a [Lease]. ErrHeld and ErrClosed come inside a
-// [*fault.RefusedError]: use [errors.Is].
+// [*RefusedError]: use [errors.Is].
 var (
 	// ErrHeld means that no slot was free, so the function never ran.
 	ErrHeld = errors.New("postgres: the lease is held")
@@ -36,6 +36,9 @@ const (
 	// releaseWait is the longest that a slow database delays the return of Do.
 	releaseWait = time.Second
 )
+
+// A RefusedError reports that a call was turned away, and its function never ran.
+type RefusedError = fault.RefusedError
 
 // LeaseConfig configures a [Lease].
 type LeaseConfig struct {
@@ -148,7 +151,7 @@ func (l *Lease) Do(ctx context.Context, fn func(context.Context, Token) error) e
 
 // TryDo is [Lease.Do] without the wait. It refuses with [ErrHeld] if every slot
 // is taken or is due to a waiting call. If the database does not answer, the
-// error is a [*fault.RefusedError] with that reason.
+// error is a [*RefusedError] with that reason.
 func (l *Lease) TryDo(ctx context.Context, fn func(context.Context, Token) error) error {
 	return l.do(ctx, &l.tries, fn)
 }
