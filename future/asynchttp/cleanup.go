@@ -119,7 +119,8 @@ func (x *exchange[T]) closeReader() {
 // closeDropped closes the body of a Response that a future's function returned too
 // late. Other values are left alone, since they may be shared.
 func closeDropped(ctx context.Context, v any) {
-	if response, ok := v.(Response); ok {
-		closeReader(ctx, readerOf(response))
+	switch v.(type) {
+	case Response, *Response:
+		closeReader(ctx, readerOf(v))
 	}
 }

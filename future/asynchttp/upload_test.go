@@ -92,6 +92,16 @@ func TestAFormOnTheUsersOwnGoroutineLastsUntilItsResult(t *testing.T) {
 	}
 }
 
+func TestAFormThatTheFunctionParsedGoesWithTheResponse(t *testing.T) {
+	files := testkit.TempFiles(t)
+	synctest.Test(t, func(t *testing.T) {
+		asynchttp.Suspend(asynchttp.Config{}, func(r *http.Request, _ *guard.Guard[int]) {
+			assert.NoError(t, r.ParseMultipartForm(1))
+		}).ServeHTTP(httptest.NewRecorder(), testkit.Upload(t, "/"))
+		assert.Zero(t, files())
+	})
+}
+
 func TestAFormThatMiddlewareParsedIsTheMiddlewares(t *testing.T) {
 	files, r := testkit.TempFiles(t), testkit.Upload(t, "/")
 	require.NoError(t, r.ParseMultipartForm(1))
