@@ -158,8 +158,8 @@ func (c *Controller) admit(t *Ticket, name routeName) (*Ticket, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.entry.witness {
-		t.testify()
+	if t.entry.watched {
+		t.watchClient()
 	}
 	if t.entry.yields {
 		c.cpu.yield(&t.entry.route.cpu)

@@ -33,10 +33,10 @@ func (l *lane) span() float64 { return l.square / max(l.busy, instant) }
 
 // join puts r in the lane, which counts it from the next tick.
 func (r *route) join(now float64) {
-	r.limited, r.limitedAt, r.lastWaited, r.suspicion = true, now, now, suspicion{}
+	r.limited, r.limitedAt, r.lastWaited, r.delayCheck = true, now, now, delayCheck{}
 	// A new route's average began at zero, and has not caught up.
 	r.before = r.goodput / -math.Expm1(-max(now-r.born, r.memory/2)/r.memory)
-	r.cohort.restart()
+	r.window.restart()
 }
 
 // tick sets the lane's members and limit, if it is time to, and reports whether it was.
@@ -51,20 +51,20 @@ func (l *limiter) tick(at time.Duration) bool {
 func (l *limiter) review(now float64) {
 	l.nextTick = now + max(shortestTick, tickPerRoute*float64(len(l.active)))
 	l.dropIdleTrial(now)
-	l.reviewCrowd(now)
-	crowded := l.members >= manyRoutes
-	l.lane, l.borrowed = lane{quickest: math.Inf(1), squeezed: math.Inf(1)}, 0
+	l.reviewAggregate(now)
+	many := l.members >= manyRoutes
+	l.lane, l.totalExcess = lane{quickest: math.Inf(1), squeezed: math.Inf(1)}, 0
 	kept := l.active[:0]
 	for _, r := range l.active {
 		r.advance(now)
 		switch {
 		case r.limited:
-			r.limited = !r.suspicion.cleared(r.baseline) && (l.trial.cut > 0 || now-r.lastWaited < calm*(1+r.baseline))
-		case crowded && (r.delayed() || l.trial.cut > 0 && !r.vouched()):
+			r.limited = !r.delayCheck.cleared(r.baseline) && (l.trial.cut > 0 || now-r.lastWaited < calm*(1+r.baseline))
+		case many && (r.delayed() || l.trial.cut > 0 && !r.provenPrompt()):
 			l.all.join(r, now)
 		case l.trial.cut > 0 && r.delayed():
 			r.join(now)
-			r.suspicion, l.trial.drain = suspect(r), drain{}
+			r.delayCheck, l.trial.drain = newDelayCheck(r), drain{}
 		}
 		r.counted = 0
 		if r.active = r.busy(); r.active {

@@ -7,8 +7,8 @@ import (
 
 // Times are in seconds.
 const (
-	// spare is the overdraft that the free routes share, which absorbs chance. It is
-	// also how many they may start at once when nothing is known, but at least leastPace each.
+	// spare is how much excess the free routes may have together, since chance causes some.
+	// It is also how many they may start at once when nothing is known, but at least leastPace each.
 	spare     = 32
 	leastPace = 4
 
@@ -23,11 +23,11 @@ const (
 	// recheckStep is how often a waiter wakes to report that it still waits.
 	recheckStep = 0.1
 
-	// unlike is the ratio of baselines at which one route's requests are a wall to another's.
+	// unlike is the ratio of baselines at which a slow route can keep a quick one out of a shared pool.
 	unlike = 8
 )
 
-// A limiter decides which requests may start. It holds a route innocent until it is
+// A limiter decides which requests may start. It leaves a route alone until it is
 // delayed, and has one formula, Little's law: at work = goodput × latency.
 //
 // A route starts free, and its first requests give its baseline. It is admitted
@@ -42,15 +42,15 @@ const (
 // that meets no delay is behind something else, and may pass the limit.
 //
 // Baselines cannot be seen under congestion, so a trial (trial.go) cuts the limit to
-// measure them. Congestion that is spread over many routes is seen in crowd.go.
+// measure them. Congestion that is spread over many routes is seen in aggregate.go.
 type limiter struct {
 	fixed, perRoute int
 	inFlight        int
 	now, nextTick   float64
 
-	active   []*route // the busy ones, and perhaps some that no longer are
-	borrowed float64  // the sum of the free routes' overdrafts
-	all      crowd
+	active      []*route // the busy ones, and perhaps some that no longer are
+	totalExcess float64  // the sum of the free routes' excess
+	all         aggregate
 
 	lane
 	trial trial
@@ -59,12 +59,12 @@ type limiter struct {
 // membership is the limiter's state in each route.
 type membership struct {
 	active, limited   bool
-	counted           float64 // its part of the lane's load if limited, else of what is borrowed
+	counted           float64 // its part of the lane's load if limited, else of what is totalExcess
 	limitedAt         float64
 	since, lastWaited float64 // when its requests began to wait, and when one last did
 	nextStart         float64 // see limiter.space
 	before            float64 // its goodput when the trial began
-	suspicion         suspicion
+	delayCheck        delayCheck
 }
 
 // stood notes that a request waits, and returns for how long some have.
@@ -120,9 +120,9 @@ func (l *limiter) fits(r *route) bool {
 	case r.working.count() == 0:
 		return true // or it could never show that it has recovered
 	case r.prompt():
-		return r.withinPace(leastPace) || r.withinPace(spare/float64(len(l.active))) || r.overdraft() < 0
+		return r.withinPace(leastPace) || r.withinPace(spare/float64(len(l.active))) || r.excess() < 0
 	}
-	return r.overdraft() < 0 || l.borrowed < spare && r.baseline > 0
+	return r.excess() < 0 || l.totalExcess < spare && r.baseline > 0
 }
 
 // mayPass reports whether r may start although the lane is full.
@@ -132,9 +132,9 @@ func (l *limiter) mayPass(r *route) bool {
 	switch {
 	case l.trial.cut > 0:
 		// The slow requests take long to drain, and the quick ones hardly hold that up.
-		// Nor does a suspect that is not delayed after all.
+		// Nor does a route that the trial brought in, if it is not delayed after all.
 		harmless := unlike*r.baseline < l.slowest ||
-			r.suspicion.raised && r.baseline < unlike*l.quickest && r.latency < delayedAbove*r.baseline
+			r.delayCheck.pending && r.baseline < unlike*l.quickest && r.latency < delayedAbove*r.baseline
 		return few && harmless && r.load() < r.before*r.baseline
 	case r.baseline > unlike*l.squeezed:
 		return false // it may be what fills the quick route's pool
@@ -170,9 +170,9 @@ func (l *limiter) recount(r *route) {
 		l.load += r.counted - was
 	default:
 		if r.counted = 0; r.working.count() > 0 && !r.prompt() {
-			r.counted = max(0, r.overdraft())
+			r.counted = max(0, r.excess())
 		}
-		l.borrowed += r.counted - was
+		l.totalExcess += r.counted - was
 	}
 }
 
@@ -235,7 +235,7 @@ func (l *limiter) endWork(e *entry, at time.Duration, result outcome) {
 		l.all.sample(e, took, result)
 	}
 	if r.limited && result != neverRan {
-		r.suspicion.sample(took)
+		r.delayCheck.sample(took)
 	}
 	l.recount(r)
 }

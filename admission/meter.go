@@ -30,25 +30,25 @@ const (
 	shortestEpoch = 0.1
 )
 
-// A census counts the requests in some state, but for those that have stayed so long
+// An occupancy counts the requests in some state, but for those that have stayed so long
 // that they compete for nothing: long polls and hung calls. Those are called parked.
 //
 // Tickets live on their callers' stacks and cannot be listed, so they are counted by
 // the epoch in which they came. Whatever outlasts the next epoch too is parked.
-type census struct {
+type occupancy struct {
 	epoch      uint64
 	start      float64
 	young, old int
 }
 
-func (c *census) count() float64 { return float64(c.young + c.old) }
+func (c *occupancy) count() float64 { return float64(c.young + c.old) }
 
-func (c *census) enter() (epoch uint64) {
+func (c *occupancy) enter() (epoch uint64) {
 	c.young++
 	return c.epoch
 }
 
-func (c *census) leave(epoch uint64) (parked bool) {
+func (c *occupancy) leave(epoch uint64) (parked bool) {
 	switch c.epoch - epoch {
 	case 0:
 		c.young--
@@ -58,15 +58,15 @@ func (c *census) leave(epoch uint64) (parked bool) {
 	return c.epoch-epoch > 1
 }
 
-func (c *census) advance(now, usualStay float64) {
+func (c *occupancy) advance(now, usualStay float64) {
 	if now-c.start > max(shortestEpoch, epochSpans*usualStay) {
 		c.epoch, c.start, c.old, c.young = c.epoch+1, now, c.young, 0
 	}
 }
 
-// A cohort is a run of consecutive admissions whose latency gives a baseline.
+// A window is a run of consecutive admissions whose latency gives a baseline.
 // Those that have not ended count with their age, so the quickest do not decide.
-type cohort struct {
+type window struct {
 	id                        int // 1 for a route's first requests
 	admitted, open, succeeded float64
 	running                   float64 // open and not paused
@@ -74,14 +74,14 @@ type cohort struct {
 }
 
 // run brings the time up to now, and changes the number running by delta.
-func (c *cohort) run(now, delta float64) {
+func (c *window) run(now, delta float64) {
 	c.time += (now - c.at) * c.running
 	c.at, c.running = now, c.running+delta
 }
 
-func (c *cohort) enroll(e *entry) {
-	e.cohort, c.admitted, c.open = c.id, c.admitted+1, c.open+1
+func (c *window) add(e *entry) {
+	e.window, c.admitted, c.open = c.id, c.admitted+1, c.open+1
 	c.run(e.at, 1)
 }
 
-func (c *cohort) restart() { *c = cohort{id: c.id + 1} }
+func (c *window) restart() { *c = window{id: c.id + 1} }

@@ -31,7 +31,7 @@ const (
 //
 // Most ids are known by their looks, but user names, slugs and a scanner's guesses
 // are not. So it keeps a tree of the prefixes seen. A prefix that is followed by too
-// many different segments is crowded: it drops the less used half of them, and from
+// many different segments is many: it drops the less used half of them, and from
 // then on takes a new segment for an id unless that proves frequent.
 type paths struct {
 	mu         sync.Mutex
@@ -46,12 +46,12 @@ type paths struct {
 type prefix struct {
 	name     string
 	children map[string]*prefix
-	crowded  bool
+	many     bool
 	uses     int
 	used     time.Duration
 }
 
-// A candidate is a segment of a crowded prefix that may be frequent.
+// A candidate is a segment of a many prefix that may be frequent.
 type candidate struct {
 	hash  uint64
 	seen  int
@@ -111,20 +111,20 @@ func isID(segment string) bool {
 
 // makeRoom reports whether segment may have a place of its own after n.
 func (p *paths) makeRoom(n *prefix, segment string) bool {
-	if (n.crowded || p.nodes >= maxNodes) && !p.isFrequent(n, segment) {
+	if (n.many || p.nodes >= maxNodes) && !p.isFrequent(n, segment) {
 		return false
 	}
 	if len(n.children) < maxChildren {
 		return true
 	}
-	rare, wasCrowded := medianOf(n.children, func(c *prefix) int { return c.uses }), n.crowded
+	rare, wasCrowded := medianOf(n.children, func(c *prefix) int { return c.uses }), n.many
 	maps.DeleteFunc(n.children, func(_ string, c *prefix) bool {
 		if c.uses <= rare {
 			p.remove(c)
 		}
 		return c.uses <= rare
 	})
-	n.crowded = true
+	n.many = true
 	return wasCrowded
 }
 
@@ -176,7 +176,7 @@ func (p *paths) prune(n *prefix, drop func(*prefix) bool) {
 			p.prune(child, drop)
 		}
 	}
-	n.crowded = n.crowded && n.children[wildcard] != nil
+	n.many = n.many && n.children[wildcard] != nil
 }
 
 // remove takes n and all below it out of the count.

@@ -8,9 +8,9 @@ import (
 
 // Times are in seconds.
 const (
-	// firstCohort is how many requests give a route its first baseline. More would
+	// firstWindow is how many requests give a route its first baseline. More would
 	// reach into the queue that an overload from cold builds.
-	firstCohort = 12
+	firstWindow = 12
 
 	// So few may well lack the slow ones. If a spread above tailSpread shows within a
 	// route's first tailTime, it comes from those and not from a queue, which delays all alike.
@@ -43,8 +43,8 @@ type route struct {
 	used     time.Duration
 	rejected uint64
 
-	inFlight        int    // tickets held
-	working, paused census // those of them that are not detached
+	inFlight        int       // tickets held
+	working, paused occupancy // those of them that are not detached
 	waiters         int
 	flows           [priorities]syncutil.List[*flow] // see limiter.groupOf
 	cpu             cpuUse
@@ -56,13 +56,13 @@ type route struct {
 	peak     float64 // the highest goodput of late
 	pause    float64 // how long a request waits for its client, on average
 	newest   float64 // the latest admission among the requests that succeeded
-	cohort   cohort
+	window   window
 	born, at float64 // when it was first advanced, and last
 
 	allowance, pacedAt float64 // see withinPace
 
-	witnessed   bool // see hung
-	witnessLeft <-chan struct{}
+	watching   bool // see hung
+	clientLeft <-chan struct{}
 
 	membership
 }
@@ -72,10 +72,10 @@ type entry struct {
 	route           *route
 	at              float64 // moved later by each pause
 	pausedAt, pause float64
-	epoch           uint64 // in the census of its state
-	cohort          int    // 0: none
+	epoch           uint64 // in the occupancy of its state
+	window          int    // 0: none
 	state           state
-	yields, witness bool
+	yields, watched bool
 }
 
 type state uint8
@@ -105,7 +105,7 @@ func (r *route) advance(now float64) {
 
 func (r *route) age(now float64) {
 	if r.memory == 0 {
-		r.born, r.cohort.id = now, 1
+		r.born, r.window.id = now, 1
 	}
 	elapsed := now - r.at
 	r.at = now
@@ -135,15 +135,15 @@ func (r *route) enter(now float64) entry {
 	}
 	r.inFlight++
 	e := entry{route: r, at: now, epoch: r.working.enter(), yields: r.latency > yieldAbove}
-	if r.baseline == 0 && r.inFlight >= hungAfter/4 && !r.witnessed {
-		e.witness, r.witnessed = true, true
+	if r.baseline == 0 && r.inFlight >= hungAfter/4 && !r.watching {
+		e.watched, r.watching = true, true
 	}
-	if c := &r.cohort; c.id == 1 {
+	if c := &r.window; c.id == 1 {
 		if c.succeeded+c.open == 0 {
-			*c = cohort{id: 1} // all have failed so far
+			*c = window{id: 1} // all have failed so far
 		}
-		if c.admitted < firstCohort {
-			c.enroll(&e)
+		if c.admitted < firstWindow {
+			c.add(&e)
 		}
 	}
 	return e
@@ -165,8 +165,8 @@ func (r *route) setPaused(e *entry, now float64, pause bool) {
 	default:
 		return
 	}
-	if e.cohort == r.cohort.id {
-		r.cohort.run(now, running)
+	if e.window == r.window.id {
+		r.window.run(now, running)
 	}
 }
 
@@ -177,13 +177,13 @@ func (r *route) endWork(e *entry, now float64, result outcome) (took float64, sa
 		r.setPaused(e, now, false)
 	}
 	e.state = detached
-	parked, c := r.working.leave(e.epoch), &r.cohort
-	if e.cohort == c.id {
+	parked, c := r.working.leave(e.epoch), &r.window
+	if e.window == c.id {
 		c.open--
 		c.run(now, -1)
 	}
-	if e.witness {
-		r.witnessed, r.witnessLeft = false, nil
+	if e.watched {
+		r.watching, r.clientLeft = false, nil
 	}
 	took = max(now-e.at, instant)
 	switch {
@@ -192,7 +192,7 @@ func (r *route) endWork(e *entry, now float64, result outcome) (took float64, sa
 	case result == succeeded:
 		r.goodput, r.newest = r.goodput+1/r.memory, max(r.newest, e.at)
 		r.pause += (e.pause - r.pause) / meterSamples
-		if e.cohort == c.id {
+		if e.window == c.id {
 			c.succeeded++
 		}
 	case took < r.latency || r.latency == 0:
@@ -202,7 +202,7 @@ func (r *route) endWork(e *entry, now float64, result outcome) (took float64, sa
 	if c.id == 1 && c.succeeded > 0 {
 		c.run(now, 0)
 		r.baseline = max(c.time/c.succeeded, instant)
-		if c.admitted >= firstCohort && c.open <= firstCohort/4 { // the rest may be long polls
+		if c.admitted >= firstWindow && c.open <= firstWindow/4 { // the rest may be long polls
 			c.restart()
 		}
 	}

@@ -40,8 +40,8 @@ const (
 	// pausedMargin is how many more may be paused than usual before they count as load.
 	pausedMargin = 1.2
 
-	// overdraftNoise is an overdraft that chance alone often gives a small route.
-	overdraftNoise = 3
+	// excessNoise is an excess that chance alone often gives a small route.
+	excessNoise = 3
 )
 
 // prompt reports whether the route's requests end, and about as soon as usual.
@@ -54,14 +54,14 @@ func (r *route) prompt() bool {
 }
 
 // hung tells a route that hangs from its start from one of long polls. Neither has
-// answered yet, but a long poll returns when its client leaves. One request at a time
-// is the witness.
+// answered yet, but a long poll returns when its client leaves. So one request at a time
+// is watched, to see whether it stays after its client has left.
 func (r *route) hung() bool {
 	if r.inFlight < hungAfter {
 		return false
 	}
 	select {
-	case <-r.witnessLeft:
+	case <-r.clientLeft:
 		return true
 	default:
 		return false
@@ -80,9 +80,9 @@ func (r *route) paceStep() float64 {
 // withinPace reports whether a prompt route, which may always have least at work, may start one more.
 func (r *route) withinPace(least float64) bool { return r.working.count() < least+r.allowance }
 
-// overdraft is how many more it has at work than a tolerable delay explains. Where
+// excess is how many more it has at work than a tolerable delay explains. Where
 // most requests are cache hits, the few others would have all of that delay, so it is less.
-func (r *route) overdraft() float64 {
+func (r *route) excess() float64 {
 	delay := tolerable * min(1, (r.at-r.born)/maturity) / r.spread()
 	return r.working.count() - r.goodput*(delayedAbove*r.baseline+delay)
 }
@@ -92,9 +92,9 @@ func (r *route) delayed() bool {
 	if r.baseline == 0 {
 		return false
 	}
-	over, silent := r.overdraft(), r.at-r.newest > delayedAbove*r.baseline+tolerable
+	over, silent := r.excess(), r.at-r.newest > delayedAbove*r.baseline+tolerable
 	return r.latency > delayedAbove*r.baseline+noticeable || over > 0 && silent ||
-		over > overdraftNoise && r.mature()
+		over > excessNoise && r.mature()
 }
 
 // load is what a limited route counts against the limit. Paused requests will come to
@@ -112,8 +112,8 @@ func (r *route) clear(extra float64) bool {
 // A route at the capacity of its own pool is not; one that others keep out of a pool is.
 func (r *route) squeezed() bool { return r.waiters > 0 && r.goodput < squeezedBelow*r.peak }
 
-// vouched reports whether it is prompt, and has the history and the traffic to prove it.
-func (r *route) vouched() bool {
+// provenPrompt reports whether the route is prompt, and has the history and the traffic to prove it.
+func (r *route) provenPrompt() bool {
 	return r.mature() && r.goodput*r.memory > chanceGaps && r.prompt()
 }
 

@@ -80,10 +80,10 @@ func (t *Ticket) Detach() {
 	}
 }
 
-// testify lets the route see whether this request's client leaves: see [route.hung].
-func (t *Ticket) testify() {
+// watchClient lets the route see whether this request's client leaves: see [route.hung].
+func (t *Ticket) watchClient() {
 	left := t.ctx.Done()
 	t.c.mu.Lock()
 	defer t.c.mu.Unlock()
-	t.entry.route.witnessLeft = left
+	t.entry.route.clientLeft = left
 }

@@ -46,7 +46,7 @@ type trial struct {
 func (t *trial) admit(e *entry) {
 	if t.cut > 0 && !t.enough {
 		t.sampled, t.lastSampled = t.sampled+1, e.at
-		e.route.cohort.enroll(e)
+		e.route.window.add(e)
 	}
 }
 
@@ -79,7 +79,7 @@ func (l *limiter) dropIdleTrial(now float64) {
 func (l *limiter) startTrial(cut float64) {
 	for _, r := range l.active {
 		if r.limited {
-			r.cohort.restart()
+			r.window.restart()
 			if l.trial.cut == 0 && r.limitedAt < l.now {
 				r.before = r.goodput
 			}
@@ -110,7 +110,7 @@ func (l *limiter) runTrial(now float64) {
 	t := &l.trial
 	var useful, slow, held, newHeld, open, rate, spread float64
 	for _, r := range l.active {
-		if c := &r.cohort; r.limited {
+		if c := &r.window; r.limited {
 			if !t.drain.over || !t.newDrain.over {
 				c.restart()
 			}
@@ -139,19 +139,19 @@ func (l *limiter) runTrial(now float64) {
 	}
 }
 
-// concludeTrial takes the baselines from the cohorts. A route with few samples
+// concludeTrial takes the baselines from the windows. A route with few samples
 // follows the lane as a whole.
 func (l *limiter) concludeTrial(now float64) {
 	took, usual, samples := instant, instant, instant
 	for _, r := range l.active {
-		if c := &r.cohort; r.limited && c.succeeded == 0 {
+		if c := &r.window; r.limited && c.succeeded == 0 {
 			c.time = 0
 		} else if r.limited {
 			took, usual, samples = took+c.time, usual+c.succeeded*r.baseline, samples+c.succeeded
 		}
 	}
 	for _, r := range l.active {
-		if c := &r.cohort; r.limited {
+		if c := &r.window; r.limited {
 			// A delay that is large for quick routes is not so for slow ones, so it is added, not multiplied.
 			expected := min(r.baseline*took/usual, r.baseline+max(0, took-usual)/samples)
 			if c.succeeded == 0 {
@@ -163,7 +163,7 @@ func (l *limiter) concludeTrial(now float64) {
 			// If it is still far slower than it was, its delay was never a queue.
 			r.limited = baseline < delayedAbove*r.baseline+tolerable/2 || c.succeeded < leastSamples
 			r.baseline, r.meter = baseline, meter{baseline, baseline * baseline * r.spread()}
-			r.suspicion.raised = false
+			r.delayCheck.pending = false
 			c.restart()
 		}
 	}
@@ -174,23 +174,25 @@ func (l *limiter) concludeTrial(now float64) {
 	l.trial, l.nextTick = trial{due: now + trialsApart*(now-l.trial.lastSampled+epochSpans*l.span())}, 0
 }
 
-// A suspicion is the check on a route that a trial brought into the lane, although
+// A delayCheck tests a route that a trial brought into the lane, although
 // none of its requests had waited. Chance can make a healthy route look delayed, so
 // it is set free if the requests that it then had at work end in their usual time.
-type suspicion struct {
-	raised            bool // in this trial
+type delayCheck struct {
+	pending           bool // in this trial
 	want, ended, time float64
 }
 
-func suspect(r *route) suspicion { return suspicion{raised: true, want: max(prior, r.working.count())} }
+func newDelayCheck(r *route) delayCheck {
+	return delayCheck{pending: true, want: max(prior, r.working.count())}
+}
 
-func (s *suspicion) sample(took float64) {
+func (s *delayCheck) sample(took float64) {
 	if s.ended < s.want {
 		s.ended, s.time = s.ended+1, s.time+took
 	}
 }
 
-func (s *suspicion) cleared(baseline float64) bool {
+func (s *delayCheck) cleared(baseline float64) bool {
 	if s.want == 0 || s.ended < s.want {
 		return false
 	}
