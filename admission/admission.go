@@ -44,8 +44,8 @@ type Config struct {
 	FixedLimit int
 
 	// MaxPerRoute is how many requests of one route a self-tuning controller lets
-	// be in flight, however healthy the route is: 10,000 if zero. It is what bounds
-	// streams and long polls.
+	// be in flight, however healthy the route is: 100,000 if zero. It is what bounds
+	// streams and long polls. A route whose handlers hang is stopped at 10,000 or sooner.
 	MaxPerRoute int
 
 	// MaxQueue is how many requests may wait: 1024 if zero, none if negative.
@@ -64,7 +64,7 @@ type Config struct {
 
 const (
 	defaultQueue    = 1024
-	defaultPerRoute = 10_000
+	defaultPerRoute = 100_000
 )
 
 // A Controller admits, queues or refuses requests. It is safe for concurrent

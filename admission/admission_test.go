@@ -146,7 +146,7 @@ func TestDeadContextTakesNothing(t *testing.T) {
 	assert.Nil(t, ticket)
 	assert.ErrorIs(t, err, context.Canceled)
 	assert.ErrorIs(t, err, errWork)
-	assert.Equal(t, admission.Stats{Limit: 10_000}, c.Stats())
+	assert.Equal(t, admission.Stats{Limit: 100_000}, c.Stats())
 }
 
 func TestRate(t *testing.T) {

@@ -124,7 +124,7 @@ func between(t *testing.T, least, most, got int) {
 }
 
 // unlimited is Stats.Limit while no route is limited.
-const unlimited = 10_000
+const unlimited = 100_000
 
 var (
 	quick = work{takes: 20 * ms}

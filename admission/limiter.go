@@ -103,9 +103,14 @@ func (l *limiter) sharedRoom() bool {
 	return l.members > 0 && l.load < l.limit
 }
 
+// full reports whether r has as many in flight as it may, whatever its latency.
+func (l *limiter) full(r *route) bool {
+	return r.inFlight >= l.perRoute || r.hangsWith(mostHung)
+}
+
 // shares reports whether the group may take such a place.
 func (l *limiter) shares(group *route) bool {
-	return group.limited && group.inFlight < l.perRoute && group.nextStart <= l.now
+	return group.limited && !l.full(group) && group.nextStart <= l.now
 }
 
 // fits reports whether a request of r may start.
@@ -115,7 +120,7 @@ func (l *limiter) fits(r *route) bool {
 		return l.inFlight < l.fixed
 	case r.limited:
 		return l.shares(r) && (l.load < l.limit || l.mayPass(r))
-	case r.inFlight >= l.perRoute, l.all.holds(r):
+	case l.full(r), l.all.holds(r):
 		return false
 	case r.working.count() == 0:
 		return true // or it could never show that it has recovered
@@ -146,7 +151,7 @@ func (l *limiter) mayPass(r *route) bool {
 
 // onlyPaced reports whether r is held back as a precaution, with no sign that it is congested.
 func (l *limiter) onlyPaced(r *route) bool {
-	return l.fixed == 0 && r.inFlight < l.perRoute && !r.limited && r.prompt() && !l.all.holds(r)
+	return l.fixed == 0 && !l.full(r) && !r.limited && r.prompt() && !l.all.holds(r)
 }
 
 // recheck returns how soon a waiter should look again, in case nothing else happens.
@@ -244,12 +249,24 @@ func (l *limiter) release(e *entry, now time.Duration, result outcome) {
 	l.endWork(e, now, result)
 	l.inFlight--
 	e.route.inFlight--
+	if e.stream {
+		e.route.streams--
+	}
+}
+
+// detach ends the work of a request that stays in flight as a stream.
+func (l *limiter) detach(e *entry, now time.Duration) {
+	if !e.stream {
+		l.endWork(e, now, succeeded)
+		e.stream = true
+		e.route.streams++
+	}
 }
 
 // waiting notes that a request of r has to wait.
 func (l *limiter) waiting(r *route, p Priority, at time.Duration) {
 	l.activate(r)
-	if l.fixed > 0 || r.inFlight >= l.perRoute || !r.limited && r.prompt() {
+	if l.fixed > 0 || l.full(r) || !r.limited && r.prompt() {
 		return
 	}
 	now, bearable := seconds(at), stand

@@ -44,7 +44,8 @@ type route struct {
 	rejected uint64
 
 	inFlight        int       // tickets held
-	working, paused occupancy // those of them that are not detached
+	streams         int       // those of them that are detached
+	working, paused occupancy // the others
 	waiters         int
 	flows           [priorities]syncutil.List[*flow] // see limiter.groupOf
 	cpu             cpuUse
@@ -61,7 +62,7 @@ type route struct {
 
 	allowance, pacedAt float64 // see withinPace
 
-	watching   bool // see hung
+	watching   bool // see hangsWith
 	clientLeft <-chan struct{}
 
 	membership
@@ -69,13 +70,13 @@ type route struct {
 
 // An entry records an admission.
 type entry struct {
-	route           *route
-	at              float64 // moved later by each pause
-	pausedAt, pause float64
-	epoch           uint64 // in the occupancy of its state
-	window          int    // 0: none
-	state           state
-	yields, watched bool
+	route                   *route
+	at                      float64 // moved later by each pause
+	pausedAt, pause         float64
+	epoch                   uint64 // in the occupancy of its state
+	window                  int    // 0: none
+	state                   state
+	yields, watched, stream bool
 }
 
 type state uint8
@@ -135,7 +136,8 @@ func (r *route) enter(now float64) entry {
 	}
 	r.inFlight++
 	e := entry{route: r, at: now, epoch: r.working.enter(), yields: r.latency > yieldAbove}
-	if r.baseline == 0 && r.inFlight >= hungAfter/4 && !r.watching {
+	// The watch begins well before its result is needed, since a client takes time to leave.
+	if n := r.inFlight - r.streams; !r.watching && (n >= mostHung/4 || r.baseline == 0 && n >= hungAfter/4) {
 		e.watched, r.watching = true, true
 	}
 	if c := &r.window; c.id == 1 {

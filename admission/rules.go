@@ -31,6 +31,10 @@ const (
 	// before it is asked whether it hangs.
 	hungAfter = 1024
 
+	// mostHung bounds the handlers that pile up on a route that answers some requests
+	// promptly and hangs on the others, which its latency does not show.
+	mostHung = 10_000
+
 	// A limited route that meets no delay may grow by clearGrowth in each latency.
 	clearGrowth = 1.25
 
@@ -47,17 +51,18 @@ const (
 // prompt reports whether the route's requests end, and about as soon as usual.
 func (r *route) prompt() bool {
 	if r.baseline == 0 {
-		return !r.hung()
+		return !r.hangsWith(hungAfter)
 	}
 	overdue := r.at - r.newest - delayedAbove*r.baseline - noticeable
 	return r.latency < promptBelow*r.baseline && overdue < longestGap && overdue*r.goodput < chanceGaps
 }
 
-// hung tells a route that hangs from its start from one of long polls. Neither has
-// answered yet, but a long poll returns when its client leaves. So one request at a time
-// is watched, to see whether it stays after its client has left.
-func (r *route) hung() bool {
-	if r.inFlight < hungAfter {
+// hangsWith reports whether the route has n requests that have not answered, and
+// shows that its handlers hang. Long polls have not answered either, but a long poll
+// returns when its client leaves. So one request at a time is watched, to see
+// whether it stays after its client has left.
+func (r *route) hangsWith(n int) bool {
+	if r.inFlight-r.streams < n {
 		return false
 	}
 	select {

@@ -75,12 +75,12 @@ func (t *Ticket) Detach() {
 	now := c.lock()
 	defer c.mu.Unlock()
 	if !t.released {
-		c.limiter.endWork(&t.entry, now, succeeded)
+		c.limiter.detach(&t.entry, now)
 		c.dispatchLocked(t.entry.route, now)
 	}
 }
 
-// watchClient lets the route see whether this request's client leaves: see [route.hung].
+// watchClient lets the route see whether this request's client leaves: see [route.hangsWith].
 func (t *Ticket) watchClient() {
 	left := t.ctx.Done()
 	t.c.mu.Lock()

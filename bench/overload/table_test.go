@@ -91,7 +91,7 @@ func selected(t *testing.T) (all []trial) {
 	for _, s := range systems() {
 		all = append(all, serviceTrials(s, false)...)
 	}
-	for _, s := range drawnSystems(*draws) {
+	for _, s := range slices.Concat(variations(), drawnSystems(*draws)) {
 		all = append(all, serviceTrials(s, true)...)
 	}
 	for i, s := range slices.Concat(mainScenarios, extraScenarios, drawn(*draws)) {
