@@ -160,7 +160,7 @@ func (l *limiter) recheck(r *route, waited time.Duration) time.Duration {
 	case l.fixed > 0:
 		return max(time.Second, waited) // only SetLimit can change anything
 	case l.onlyPaced(r):
-		return duration(r.paceStep())
+		return duration(min(r.paceStep(), recheckStep))
 	}
 	return max(duration(max(recheckStep, r.baseline/2)), waited/4)
 }

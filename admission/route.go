@@ -62,6 +62,11 @@ type route struct {
 
 	allowance, pacedAt float64 // see withinPace
 
+	// A route that a trial has found slower starts with the room that its former traffic
+	// needs, and grows slowly until no request waits. Its pool may be too small for the
+	// slower work, and all that waited during the trial would fill it for many seconds.
+	ramping bool
+
 	watching   bool // see hangsWith
 	clientLeft <-chan struct{}
 
@@ -127,6 +132,7 @@ func (r *route) age(now float64) {
 	r.paused.advance(now, r.pause)
 	if now-r.pacedAt >= r.paceStep() {
 		r.pacedAt, r.allowance = now, 2*r.working.count()
+		r.ramping = r.ramping && r.waiters > 0 && !r.limited
 	}
 }
 

@@ -76,6 +76,9 @@ func (r *route) hangsWith(n int) bool {
 func (r *route) mature() bool { return r.at-r.born > maturity }
 
 func (r *route) paceStep() float64 {
+	if r.ramping {
+		return delayedAbove * r.baseline // long enough for a queue to show
+	}
 	if r.mature() {
 		return maturePace
 	}
@@ -101,6 +104,9 @@ func (r *route) delayed() bool {
 	return r.latency > delayedAbove*r.baseline+noticeable || over > 0 && silent ||
 		over > excessNoise && r.mature()
 }
+
+// farSlower is the latency under a trial's cut that shows slower work, and no queue.
+func (r *route) farSlower() float64 { return delayedAbove*r.baseline + tolerable/2 }
 
 // load is what a limited route counts against the limit. Paused requests will come to
 // work, so those beyond the usual number count, or slow uploads would escape the limit.

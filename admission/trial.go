@@ -18,6 +18,9 @@ const (
 	usualSamples    = 30
 	mostSamples     = 400
 
+	// stragglers is so few requests that a sample which waits behind them spoils no baseline.
+	stragglers = 4
+
 	// prior is how many samples the lane's result is worth to one of its routes.
 	prior = 3
 
@@ -75,6 +78,12 @@ func (l *limiter) dropIdleTrial(now float64) {
 	}
 }
 
+// mayLift reports whether a trial has just begun that may show r to be slower and not
+// congested. Its requests then wait for the result, even in an overload that has lasted.
+func (l *limiter) mayLift(r *route) bool {
+	return l.trial.cut > 0 && l.now-l.trial.began < maturity && r.latency > delayedAbove*r.baseline
+}
+
 // startTrial shuts the lane until the next tick, which sets the trial's limit.
 func (l *limiter) startTrial(cut float64) {
 	for _, r := range l.active {
@@ -108,7 +117,7 @@ func (l *limiter) reviewTrial(now float64) {
 
 func (l *limiter) runTrial(now float64) {
 	t := &l.trial
-	var useful, slow, held, newHeld, open, rate, spread float64
+	var useful, slow, held, newHeld, open, rate, spread, took, tooSlow float64
 	for _, r := range l.active {
 		if c := &r.window; r.limited {
 			if !t.drain.over || !t.newDrain.over {
@@ -119,6 +128,7 @@ func (l *limiter) runTrial(now float64) {
 			held += float64(r.inFlight) - r.paused.count()
 			useful += r.before * max(r.baseline, c.time/(c.admitted+prior)) // the work may be slower now
 			open, rate, spread = open+c.open, rate+r.before, spread+r.before*r.spread()
+			took, tooSlow = took+c.time, tooSlow+c.admitted*r.farSlower()
 		} else if t.began-r.born < maturity {
 			newHeld += r.working.count()
 		}
@@ -132,9 +142,15 @@ func (l *limiter) runTrial(now float64) {
 		t.sampled, t.enough = 0, false
 		return
 	}
+	// The last requests from before the trial may be very slow, and must not keep it from starting.
+	if t.sampled == 0 && now-t.began > usualWait.Seconds() && l.load <= stragglers {
+		l.limit = max(l.limit, l.load+1)
+	}
 	samples := min(leastSamples+samplesPerPlace*l.limit, usualSamples) * max(1, spread/(rate+instant))
 	t.enough = t.enough || t.sampled >= min(samples, mostSamples)
-	if t.enough && (open == 0 || now-t.lastSampled > max(shortestEpoch, epochSpans*l.span())) {
+	// If the work is plainly far slower, the slowest samples could only confirm it.
+	plain := took > tooSlow && open <= t.sampled/2
+	if t.enough && (open == 0 || plain || now-t.lastSampled > max(shortestEpoch, epochSpans*l.span())) {
 		l.concludeTrial(now)
 	}
 }
@@ -161,7 +177,11 @@ func (l *limiter) concludeTrial(now float64) {
 			}
 			baseline := (c.time + prior*expected) / (c.succeeded + prior)
 			// If it is still far slower than it was, its delay was never a queue.
-			r.limited = baseline < delayedAbove*r.baseline+tolerable/2 || c.succeeded < leastSamples
+			r.limited = baseline < r.farSlower() || c.succeeded < leastSamples
+			if !r.limited {
+				baseline = c.time / (c.succeeded + c.open/2) // those still open have run for most of their time
+				r.ramping, r.pacedAt, r.allowance = true, now, r.peak*baseline
+			}
 			r.baseline, r.meter = baseline, meter{baseline, baseline * baseline * r.spread()}
 			r.delayCheck.pending = false
 			c.restart()

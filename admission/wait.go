@@ -55,7 +55,7 @@ func (c *Controller) joinLocked(r *request) (w *waiter, err error) {
 		return nil, nil
 	}
 	c.limiter.waiting(r.route, r.priority, now)
-	r.brief = r.priority <= Normal && c.queue.lasting(r.group, now)
+	r.brief = r.priority <= Normal && c.queue.lasting(r.group, now) && !c.limiter.mayLift(r.route)
 	if c.queue.len >= c.queue.size {
 		victim := c.queue.victim(r)
 		if victim == nil {

@@ -80,6 +80,7 @@ func serviceTrials(s system, extra bool) (trials []trial) {
 // guards are the extra scenarios that always run: the cheap ones, and those that a
 // rule of the limiter exists for. The rest take minutes.
 var guards = regexp.MustCompile(`^tiny|^burst|for 3 s from cold|500 polls|W=200, mixed|cache hits, W 40 then 5|service 100 then 20|` +
+	`fills its pool$|after an overload$|^half of a route.*cold$|W 400 then 40|` +
 	`^(a route at 3x|a dependency hangs|a 1 s query|300 routes share a pool at 2x).*, from cold$|^a route at 3x its pool, mux hidden$`)
 
 func selected(t *testing.T) (all []trial) {
@@ -125,11 +126,13 @@ func (tr trial) measure(t *testing.T, limiter, seeds int) Result {
 // knownMisses are the scenarios that miss their target, each with the floor that
 // it is held to instead. The report shows them as missed.
 var knownMisses = map[string]Target{
-	"healthy, a dependency turns far slower":     {Goodput: 78, Bystanders: 99.9},
-	"49 in 50 requests of a route fail slowly":   {Goodput: 50},
-	"uploads of 1 s at 3x their pool, from cold": {Goodput: 65},
-	"5 routes share a pool at 10x, from cold":    {Goodput: 92, Critical: 92, P50: 220 * ms},
-	"300 routes share a pool at 10x, from cold":  {Goodput: 93, Critical: 96, P50: 180 * ms},
+	"healthy, 1000/s turn 10x slower from 50ms":            {Goodput: 94},
+	"healthy, 1000/s turn 10x slower from 100ms":           {Goodput: 87},
+	"healthy, a dependency turns slower after an overload": {Goodput: 85},
+	"49 in 50 requests of a route fail slowly":             {Goodput: 50},
+	"uploads of 1 s at 3x their pool, from cold":           {Goodput: 65},
+	"5 routes share a pool at 10x, from cold":              {Goodput: 92, Critical: 92, P50: 220 * ms},
+	"300 routes share a pool at 10x, from cold":            {Goodput: 93, Critical: 96, P50: 180 * ms},
 }
 
 func TestTargets(t *testing.T) {

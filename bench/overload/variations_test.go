@@ -18,6 +18,11 @@ func variations() []system {
 		{name: "half of a route's requests hang for ever", want: Target{Hung: 10_100}, coldOnly: true, routes: []route{
 			{path: "/orders", role: unscored, after: at(700, 20*ms)},
 			{path: "/orders", role: unscored, after: traffic{rate: 700, service: typical, hangs: true}}}},
+		{name: "a dependency turns 10x slower and fills its pool", want: Target{Goodput: 75, Bystanders: 99.9}, warmOnly: true, routes: withBystanders(
+			route{path: "/orders", before: at(300, 30*ms), after: at(300, 300*ms), pool: &pool{30}, timeout: 2 * second})},
+		{name: "healthy, a dependency turns slower after an overload", want: Target{Goodput: 99}, warmOnly: true, lasts: 3 * second, routes: []route{
+			{path: "/orders", before: at(600, 20*ms), pool: four},
+			{path: "/orders", after: at(100, 150*ms), timeout: 5 * second}}},
 		{name: "a flooding tenant, quiet ones and a Critical route", want: Target{Goodput: 90, Bystanders: 99, Critical: 98}, routes: []route{
 			{path: "/orders", role: bystander, before: at(40, 20*ms), after: at(40, 20*ms), pool: four, tenants: 20},
 			{path: "/pay", role: critical, before: at(20, 20*ms), after: at(20, 20*ms), pool: four, tenants: 5, priority: admission.Critical},
