@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/asynckit/asynckit/contrib/kafka"
 	"github.com/asynckit/asynckit/deadline/retry"
@@ -59,6 +60,61 @@ func (s *store) with(fn func()) {
 	fn()
 }
 
+// expire ends the session of a client that has crashed. The test must do so
+// before any session times out, because kfake differs from Kafka in two ways. It
+// may start no session for a member that crashed in a join, and it lets the
+// sessions of the others end while they wait for that one, without an answer to
+// their joins. Either stalls the group for a whole rebalance timeout.
+//
+// The server-side protocol has no joins, and there the session times out by itself.
+func (c *cluster) expire(clientID string) {
+	g := c.GroupInfo(c.group)
+	if g == nil {
+		return
+	}
+	for _, m := range g.Members {
+		if m.ClientID == clientID {
+			req := kmsg.NewPtrLeaveGroupRequest()
+			req.Group, req.Members = c.group, []kmsg.LeaveGroupRequestMember{{MemberID: m.MemberID}}
+			_, _ = req.RequestWith(c.t.Context(), c.admin) // if it fails, the test's wait does
+		}
+	}
+}
+
+func TestAPeerThatCrashesInAJoinCostsOnlyItsSession(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2, nil)
+	peer := func(name string) *cable {
+		wire := new(cable)
+		c.client(wire.option(), kgo.ClientID(name), kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(),
+			kgo.RequestRetries(0), kgo.SessionTimeout(5*time.Minute), kgo.RebalanceTimeout(5*time.Minute))
+		return wire
+	}
+	awaitGroup := func(state string, members int) {
+		c.await(state, func() bool {
+			g := c.GroupInfo("g")
+			return g != nil && g.State == state && len(g.Members) == members
+		})
+	}
+	// The first peer holds the join open, so that the second surely crashes in it.
+	first := peer("first")
+	awaitGroup("Stable", 1)
+	first.cut(true)
+	second := peer("second")
+	var y tally
+	c.join(kafka.Config{CommitInterval: often}, y.handle)
+	awaitGroup("PreparingRebalance", 3)
+	second.cut(true)
+	c.produce(c.admin, 0, "ab")
+	c.produce(c.admin, 1, "ab")
+
+	c.expire("first")
+	c.expire("second")
+
+	c.await("every commit", func() bool { return c.committed() == 4 })
+	assert.Equal(t, []int64{0, 0, 1, 1}, y.all())
+}
+
 // Random outages, stalled keys, joins, stops and kills lose, reorder and skip
 // nothing. Until the first kill, they repeat nothing either.
 func TestChaos(t *testing.T) {
@@ -79,20 +135,23 @@ func chaos(t *testing.T, random *rand.Rand, opts []kgo.Opt) {
 	type process struct {
 		*member
 		wire *cable
+		name string
 	}
 	var live []process
+	joins := 0
 	join := func() {
-		wire := new(cable)
+		joins++
+		wire, name := new(cable), fmt.Sprint("process-", joins)
 		cfg := c.config(kafka.Config{
 			Workers: 1 + random.IntN(8), MaxRecords: 100 + random.IntN(1000), CommitInterval: 100 * time.Millisecond,
 			DrainTimeout: 5 * time.Second, Retry: retry.Policy{Max: 100 * time.Millisecond},
-			Options: append([]kgo.Opt{wire.option(), kgo.SessionTimeout(6 * time.Second)}, opts...),
+			Options: append([]kgo.Opt{wire.option(), kgo.ClientID(name), kgo.SessionTimeout(6 * time.Second)}, opts...),
 		})
 		consumer := kafka.NewBatch(cfg, kafka.BatchConfig{Size: 1 + random.IntN(2)*random.IntN(50)}, func(_ context.Context, records []*kgo.Record) error {
 			time.Sleep(rand.N(2 * time.Millisecond))
 			return s.apply(wire, records)
 		})
-		live = append(live, process{c.run(consumer), wire})
+		live = append(live, process{c.run(consumer), wire, name})
 	}
 	remove := func() process {
 		i := random.IntN(len(live))
@@ -116,6 +175,15 @@ func chaos(t *testing.T, random *rand.Rand, opts []kgo.Opt) {
 		}
 	}
 
+	defer func() {
+		if t.Failed() {
+			t.Logf("the group: %+v", c.GroupInfo(c.group))
+			for _, p := range live {
+				t.Logf("%s: %+v", p.name, p.Stats())
+			}
+		}
+	}()
+
 	join()
 	for step := range *chaosSteps {
 		produce()
@@ -128,6 +196,8 @@ func chaos(t *testing.T, random *rand.Rand, opts []kgo.Opt) {
 			s.with(func() { s.killed[p.wire] = true })
 			p.wire.cut(true)
 			defer p.wire.cut(false) // so that it can stop
+			t.Logf("killed %s", p.name)
+			defer time.AfterFunc(3*time.Second, func() { c.expire(p.name) }).Stop()
 			join()
 		case op < 2:
 			s.with(func() { s.down = !s.down })
