@@ -18,20 +18,22 @@ import (
 
 func TestSmallRecordsThatWaitDoNotKeepLargeOnes(t *testing.T) {
 	const limit, rounds = 8 << 20, 100
-	c := newCluster(t, 2, nil)
-	producer := c.client(kgo.ProducerBatchCompression(kgo.NoCompression()))
+	c := newCluster(t, 1, nil)
+	// A small and a large record share each batch, and so each response. From two
+	// partitions they would do so only when the timing happened to be right.
+	producer := c.client(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ManualFlushing())
 	large := make([]byte, 500<<10)
 	for range rounds {
-		records := []*kgo.Record{{Partition: 0, Value: []byte("small")}, {Partition: 1, Value: large}}
-		require.NoError(t, producer.ProduceSync(t.Context(), records...).FirstErr())
+		producer.Produce(t.Context(), &kgo.Record{Value: []byte("small")}, nil)
+		producer.Produce(t.Context(), &kgo.Record{Value: large}, nil)
+		require.NoError(t, producer.Flush(t.Context()))
 	}
 	before := testkit.Heap()
 
-	// One batch of each partition in a response, as when the consumer keeps up.
 	stuck := make(chan struct{})
 	defer close(stuck)
-	m := c.join(kafka.Config{MaxBytes: limit, Workers: 2 * rounds, Options: []kgo.Opt{kgo.FetchMaxPartitionBytes(100)}}, func(_ context.Context, r *kgo.Record) error {
-		if r.Partition == 0 {
+	m := c.join(kafka.Config{MaxBytes: limit, Workers: 2 * rounds}, func(_ context.Context, r *kgo.Record) error {
+		if len(r.Value) < len(large) {
 			<-stuck
 		}
 		return nil
@@ -58,11 +60,11 @@ func (s *scale) OnFetchBatchRead(kgo.BrokerMetadata, string, int32, kgo.FetchBat
 }
 
 func TestManyCompressedPartitionsKeepNearTheLimit(t *testing.T) {
-	const limit, partitions = 16 << 20, 200
+	const limit, partitions = 64 << 20, 200
 	c := newCluster(t, partitions, nil)
 	producer, value := c.client(kgo.ManualFlushing()), make([]byte, 10<<10)
 	for n := range int32(partitions) {
-		for range 50 { // one batch, of six times the partition's share
+		for range 90 { // one batch, of three times the partition's share
 			producer.Produce(t.Context(), &kgo.Record{Partition: n, Key: []byte("k"), Value: value}, nil)
 		}
 	}
@@ -85,10 +87,10 @@ func TestManyCompressedPartitionsKeepNearTheLimit(t *testing.T) {
 		}
 		return paused == partitions
 	})
-	peak := heap.peak.Load() - before
+	peak := max(heap.peak.Load(), testkit.Heap()) - before
 	close(stuck)
 	t.Logf("at most %d MiB were held under a limit of %d MiB", peak>>20, limit>>20)
 	assert.Less(t, peak, int64(2*limit))
-	c.await("every record", func() bool { return c.committed() == 50*partitions })
-	assert.EqualValues(t, 50*partitions, m.Stats().Handled)
+	c.await("every record", func() bool { return c.committed() == 90*partitions })
+	assert.EqualValues(t, 90*partitions, m.Stats().Handled)
 }

@@ -34,7 +34,7 @@ func exhausted(ctx context.Context) error {
 }
 
 func TestAnOutageCostsOnlyTimeAndFewCalls(t *testing.T) {
-	const n = 5000
+	const n = 20_000
 	for _, test := range []struct {
 		keys, batch int
 		fail        func(context.Context) error
