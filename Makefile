@@ -7,9 +7,11 @@ each = @set -e; for m in $(filter-out $(SKIP),$(MODULES)); do echo "== $$m: $(1)
 
 .PHONY: test check cross lint pinned copies bench stress soak overload pin
 
+PACKAGES := ./...
+
 # make test FLAGS=-race SKIP=bench
 test:
-	$(call each,go test $(FLAGS) ./...)
+	$(call each,go test $(FLAGS) $(PACKAGES))
 
 check:
 	$(call each,go build -o /dev/null ./... && go vet ./...)

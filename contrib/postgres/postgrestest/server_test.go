@@ -3,6 +3,8 @@
 package postgrestest
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -61,4 +63,24 @@ func TestAServerThatDoesNotStopFailsTheTest(t *testing.T) {
 		stopAtEnd(v, &process{stop: func() error { return assert.AnError }})
 	})
 	assert.Contains(t, v.text, "stopping the server")
+}
+
+func TestProgramsAreFoundOffThePath(t *testing.T) {
+	root := t.TempDir()
+	for _, version := range []string{"15", "17"} {
+		require.NoError(t, os.Mkdir(filepath.Join(root, version), 0o755))
+		require.NoError(t, os.WriteFile(filepath.Join(root, version, "initdb"), nil, 0o755))
+	}
+	defer func(old []string) { installs = old }(installs)
+	installs = []string{filepath.Join(root, "*", "initdb")}
+
+	t.Setenv("PATH", "")
+	dir, err := findPrograms()
+	require.NoError(t, err)
+	assert.Equal(t, filepath.Join(root, "17"), dir, "the newest")
+
+	t.Setenv("PATH", filepath.Join(root, "15"))
+	dir, err = findPrograms()
+	require.NoError(t, err)
+	assert.Equal(t, "15", filepath.Base(dir), "the PATH comes first")
 }
