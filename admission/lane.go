@@ -34,6 +34,7 @@ func (l *lane) span() float64 { return l.square / max(l.busy, instant) }
 // join puts r in the lane, which counts it from the next tick.
 func (r *route) join(now float64) {
 	r.limited, r.limitedAt, r.lastWaited, r.delayCheck = true, now, now, delayCheck{}
+	r.failures, r.onlyFailing = 0, false
 	// A new route's average began at zero, and has not caught up.
 	r.before = r.goodput / -math.Expm1(-max(now-r.born, r.memory/2)/r.memory)
 	r.window.restart()
@@ -59,7 +60,8 @@ func (l *limiter) review(now float64) {
 		r.advance(now)
 		switch {
 		case r.limited:
-			r.limited = !r.delayCheck.cleared(r.baseline) && (l.trial.cut > 0 || now-r.lastWaited < calm*(1+r.baseline))
+			r.limited = !r.onlyFailing && !r.delayCheck.cleared(r.baseline) &&
+				(l.trial.cut > 0 || now-r.lastWaited < calm*(1+r.baseline))
 		case many && (r.delayed() || l.trial.cut > 0 && !r.provenPrompt()):
 			l.all.join(r, now)
 		case l.trial.cut > 0 && r.delayed():

@@ -37,3 +37,29 @@ func TestStalledServiceLetsOneIdleRouteThrough(t *testing.T) {
 	l.admit(first, 0)
 	assert.False(t, l.fits(&route{}), "only one in each tick")
 }
+
+func TestTrialTakesNoBaselineFromTimeouts(t *testing.T) {
+	r := &route{baseline: 0.02, window: window{admitted: 13, succeeded: 1, time: 12*0.8 + 0.02, successTime: 0.02}}
+	r.limited = true
+	l := &limiter{active: []*route{r}}
+	l.concludeTrial(0)
+	assert.InDelta(t, 0.02, r.baseline, 0.001)
+}
+
+func TestPromptSuccessAfterTimeoutsFreesARoute(t *testing.T) {
+	for timeouts, limited := range map[int]bool{1: true, leastSamples: false} {
+		l, r, now := &limiter{perRoute: defaultPerRoute}, &route{baseline: 0.02, memory: shortestMemory}, time.Second
+		r.join(0)
+		run := func(took time.Duration, result outcome) {
+			e := l.admit(r, now)
+			now += took
+			l.release(&e, now, result)
+		}
+		for range timeouts {
+			run(800*time.Millisecond, failed)
+		}
+		run(20*time.Millisecond, succeeded)
+		l.tick(now)
+		assert.Equal(t, limited, r.limited, "after %d timeouts", timeouts)
+	}
+}

@@ -65,6 +65,22 @@ type membership struct {
 	nextStart         float64 // see limiter.space
 	before            float64 // its goodput when the trial began
 	delayCheck        delayCheck
+	failures          int // see countFailures
+	onlyFailing       bool
+}
+
+// countFailures learns from a request that was admitted under the limit. A prompt
+// success after a run of slow failures shows that those are no queue: part of the work
+// is broken, or was. A limit would only refuse the part that works, so the route is set free.
+func (r *route) countFailures(took float64, result outcome) {
+	slow := took > delayedAbove*r.baseline
+	switch {
+	case result == succeeded:
+		r.onlyFailing = r.onlyFailing || !slow && r.failures >= leastSamples
+		r.failures = 0
+	case slow:
+		r.failures++
+	}
 }
 
 // stood notes that a request waits, and returns for how long some have.
@@ -241,6 +257,9 @@ func (l *limiter) endWork(e *entry, at time.Duration, result outcome) {
 	}
 	if r.limited && result != neverRan {
 		r.delayCheck.sample(took)
+		if e.at > r.limitedAt {
+			r.countFailures(took, result)
+		}
 	}
 	l.recount(r)
 }

@@ -71,6 +71,7 @@ type window struct {
 	admitted, open, succeeded float64
 	running                   float64 // open and not paused
 	time, at                  float64 // their running time, summed up to at
+	successTime               float64 // the part of it that ended in success
 }
 
 // run brings the time up to now, and changes the number running by delta.

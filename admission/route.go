@@ -201,7 +201,7 @@ func (r *route) endWork(e *entry, now float64, result outcome) (took float64, sa
 		r.goodput, r.newest = r.goodput+1/r.memory, max(r.newest, e.at)
 		r.pause += (e.pause - r.pause) / meterSamples
 		if e.window == c.id {
-			c.succeeded++
+			c.succeeded, c.successTime = c.succeeded+1, c.successTime+took
 		}
 	case took < r.latency || r.latency == 0:
 		return took, false // it failed before it had done the work

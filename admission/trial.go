@@ -160,9 +160,11 @@ func (l *limiter) runTrial(now float64) {
 func (l *limiter) concludeTrial(now float64) {
 	took, usual, samples := instant, instant, instant
 	for _, r := range l.active {
-		if c := &r.window; r.limited && c.succeeded == 0 {
-			c.time = 0
-		} else if r.limited {
+		if c := &r.window; r.limited {
+			// Where most failed, their timeouts would pass for the time that a success takes.
+			if failed := c.admitted - c.open - c.succeeded; c.succeeded == 0 || failed > c.succeeded {
+				c.time, c.open = c.successTime, 0
+			}
 			took, usual, samples = took+c.time, usual+c.succeeded*r.baseline, samples+c.succeeded
 		}
 	}
