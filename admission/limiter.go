@@ -257,7 +257,7 @@ func (l *limiter) endWork(e *entry, at time.Duration, result outcome) {
 	}
 	if r.limited && result != neverRan {
 		r.delayCheck.sample(took)
-		if e.at > r.limitedAt {
+		if e.at > r.limitedAt && e.pause == 0 { // an upload may come to work long after its admission
 			r.countFailures(took, result)
 		}
 	}
