@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -104,10 +105,17 @@ func TestNoRequestOfAKeepAliveClientIsLost(t *testing.T) {
 						transport := &http.Transport{TLSClientConfig: clientTLS.Clone(), ForceAttemptHTTP2: proto == "HTTP2"}
 						defer transport.CloseIdleConnections()
 						for {
-							resp, err := (&http.Client{Transport: transport}).Post(url, "", strings.NewReader("payment"))
+							// A request is lost if it fails once it has a connection. One whose dial
+							// or handshake fails was never sent, and finds the server gone.
+							var connected atomic.Bool
+							ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+								GetConn: func(string) { connected.Store(false) },
+								GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+							})
+							req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("payment"))
+							resp, err := transport.RoundTrip(req)
 							if err != nil {
-								op, _ := errors.AsType[*net.OpError](err)
-								assert.True(t, op != nil && op.Op == "dial", "%v", err)
+								assert.False(t, connected.Load(), "%v", err)
 								return
 							}
 							_, err = io.Copy(io.Discard, resp.Body)

@@ -12,10 +12,12 @@ import (
 )
 
 const (
-	// A lull is lullSteps sleeps of lullStep in which no client did anything: many
+	// A lull is a number of sleeps of lullStep in which no client did anything: many
 	// round trips within a data centre. One long sleep would also end in silence if
-	// this process had been too busy to notice its clients.
-	lullStep, lullSteps = 5 * time.Millisecond, 5
+	// this process had been too busy to notice its clients. A busy client needs longer
+	// to make a new connection than to send its next request.
+	lullStep                   = 5 * time.Millisecond
+	goawaySteps, listenerSteps = 5, 20
 	// A lull never comes if clients send requests without waiting for answers. These
 	// bound how long responses are held back for one: once before the listener
 	// closes, and once for each HTTP/2 connection.
@@ -88,7 +90,7 @@ func (c *conn) answering(http1 bool, endsIn time.Duration) (reconnect bool) {
 	if !http1 {
 		// GOAWAY refuses the requests that cross it on the wire, and a client
 		// cannot repeat one whose body it has streamed.
-		s.awaitLull(&c.busy, lullBy)
+		s.awaitLull(&c.busy, goawaySteps, lullBy)
 	}
 
 	s.mu.Lock()
@@ -105,9 +107,9 @@ func (c *conn) answering(http1 bool, endsIn time.Duration) (reconnect bool) {
 
 // awaitLull waits, at most until limit, for clients to stop moving *expected,
 // which is the time until which they may still act. It is guarded by s.mu.
-func (s *server) awaitLull(expected *time.Duration, limit time.Duration) {
+func (s *server) awaitLull(expected *time.Duration, steps int, limit time.Duration) {
 	var seen time.Duration
-	for quiet := 0; quiet < lullSteps; quiet++ {
+	for quiet := 0; quiet < steps; quiet++ {
 		s.mu.Lock()
 		until := *expected
 		s.mu.Unlock()

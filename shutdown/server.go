@@ -153,7 +153,7 @@ func (s *server) stopAccepting(patience time.Duration) {
 	s.mu.Lock()
 	s.closing.Store(true)
 	s.mu.Unlock()
-	s.awaitLull(&s.redialled, min(patience, s.now()+maxListenerWait))
+	s.awaitLull(&s.redialled, listenerSteps, min(patience, s.now()+maxListenerWait))
 	_ = s.ln.Close() // Serve closes it too, and may have done so
 
 	s.mu.Lock()
