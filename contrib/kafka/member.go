@@ -52,11 +52,17 @@ func (c *Consumer) consume(ctx context.Context) error {
 		c.fail(fmt.Errorf("kafka: %w", err))
 		return nil
 	}
+	// What this client has polled must not be filed under the next one's partitions.
+	polled := make(chan struct{})
+	defer func() { <-polled }()
 	defer m.close(life, kill)
 	if limit := option[time.Duration](m.Client, kgo.RebalanceTimeout); c.cfg.DrainTimeout >= limit {
 		c.fail(fmt.Errorf("kafka: Config.DrainTimeout must be below kgo.RebalanceTimeout (%v), got %v", limit, c.cfg.DrainTimeout))
 	}
-	c.spawn(func() { m.poll(ctx) })
+	c.spawn(func() {
+		defer close(polled)
+		m.poll(ctx)
+	})
 	c.spawn(func() { m.watchLogs(ctx) })
 	c.spawn(func() { m.watchSession(life) })
 	c.spawn(func() { m.askCoordinator(life) })
