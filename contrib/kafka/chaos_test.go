@@ -145,7 +145,10 @@ func chaos(t *testing.T, random *rand.Rand, opts []kgo.Opt) {
 		cfg := c.config(kafka.Config{
 			Workers: 1 + random.IntN(8), MaxRecords: 100 + random.IntN(1000), CommitInterval: 100 * time.Millisecond,
 			DrainTimeout: 5 * time.Second, Retry: retry.Policy{Max: 100 * time.Millisecond},
-			Options: append([]kgo.Opt{wire.option(), kgo.ClientID(name), kgo.SessionTimeout(6 * time.Second)}, opts...),
+			// A join that kfake leaves unanswered lasts for the rebalance timeout, a minute by default.
+			Options: append([]kgo.Opt{
+				wire.option(), kgo.ClientID(name), kgo.SessionTimeout(6 * time.Second), kgo.RebalanceTimeout(15 * time.Second),
+			}, opts...),
 		})
 		consumer := kafka.NewBatch(cfg, kafka.BatchConfig{Size: 1 + random.IntN(2)*random.IntN(50)}, func(_ context.Context, records []*kgo.Record) error {
 			time.Sleep(rand.N(2 * time.Millisecond))
