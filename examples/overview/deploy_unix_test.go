@@ -6,13 +6,13 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"os"
 	"os/signal"
 	"strings"
@@ -169,8 +169,12 @@ func post(t *testing.T, transport *http.Transport, url string, ready func()) boo
 	if !strings.Contains(url, "/upload/") {
 		r, _ = http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(`{"cents":1}`))
 	}
-	resp, err := transport.RoundTrip(r)
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+	var connected atomic.Bool
+	resp, err := transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	})))
+	if err != nil && !connected.Load() {
 		return false // nothing was sent, so a load balancer would go elsewhere
 	}
 	if !assert.NoError(t, err, "%s was dropped", url) {

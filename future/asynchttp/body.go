@@ -13,6 +13,7 @@ import (
 
 	"github.com/asynckit/asynckit/admission"
 	"github.com/asynckit/asynckit/fault"
+	"github.com/asynckit/asynckit/internal/work"
 )
 
 var errAnswered = errors.New("asynchttp: the request has ended, so its body cannot be read")
@@ -36,7 +37,11 @@ const (
 type body struct {
 	src    io.ReadCloser // nil if the request has no body
 	ticket *admission.Ticket
-	used   atomic.Bool // set by each read of src
+
+	// A read while nothing runs in scope comes from a goroutine that the user
+	// started, whose end we cannot see. Scope is nil unless that matters.
+	scope      *work.Scope
+	readUnseen atomic.Bool
 
 	mu       sync.Mutex
 	err      error         // what Read returns from now on
@@ -69,7 +74,9 @@ func (b *body) Read(p []byte) (n int, err error) {
 	b.ticket.Pause() // a slow client's time is not the service's latency
 	defer func() {
 		b.ticket.Resume()
-		b.used.Store(true)
+		if b.scope != nil && b.scope.Idle() {
+			b.readUnseen.Store(true)
+		}
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.eof, b.lastRead = b.eof || errors.Is(err, io.EOF), time.Now()

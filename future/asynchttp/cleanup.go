@@ -88,10 +88,10 @@ func (x *exchange[T]) watchUpload(ctx context.Context) context.Context {
 	})
 }
 
-// formInUse reports whether the response went out without the result of whoever
-// read the upload after the function had returned.
+// formInUse reports whether the response went out without the result of a
+// goroutine that read the upload outside the scope.
 func (x *exchange[T]) formInUse() bool {
-	if x.formLeft == nil || !x.body.used.Load() {
+	if !x.body.readUnseen.Load() {
 		return false
 	}
 	left, limited := x.guard.TimeLeft()

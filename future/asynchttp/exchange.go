@@ -92,6 +92,9 @@ func (x *exchange[T]) run() {
 	}
 	x.scope = work.NewScope(x.watchUpload(ctx), http.ErrAbortHandler)
 	x.scope.OnDrop = closeDropped
+	if x.formLeft != nil {
+		x.body.scope = x.scope
+	}
 	ctx = x.scope
 	// A guard or a stream that keeps the time needs no other timer, once the request is admitted.
 	timed, cancel := limit(ctx, x.Timeout, x.Timeout > 0 && (!x.movable && !x.streams || x.Admission != nil))
@@ -274,10 +277,6 @@ func (x *exchange[T]) call() {
 		}
 	}()
 	x.start(x, x.work)
-	if x.formLeft != nil {
-		// From here on, a read is another goroutine's.
-		x.body.used.Store(false)
-	}
 	completed = true
 }
 

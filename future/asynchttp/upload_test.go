@@ -102,6 +102,24 @@ func TestAFormThatTheFunctionParsedGoesWithTheResponse(t *testing.T) {
 	})
 }
 
+// A slowWriter holds the response back, as a server does during its shutdown.
+type slowWriter struct{ http.ResponseWriter }
+
+func (w slowWriter) WriteHeader(status int) {
+	time.Sleep(time.Hour)
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func TestAFormGoesWithAResponseThatWasSentAfterTheTimeout(t *testing.T) {
+	files := testkit.TempFiles(t)
+	synctest.Test(t, func(t *testing.T) {
+		asynchttp.Suspend(asynchttp.Config{}, func(r *http.Request, g *guard.Guard[int]) {
+			g.Go(nil, func(context.Context) (int, error) { time.Sleep(s); return 1, r.ParseMultipartForm(1) })
+		}).ServeHTTP(slowWriter{httptest.NewRecorder()}, testkit.Upload(t, "/"))
+		assert.Zero(t, files())
+	})
+}
+
 func TestAFormThatMiddlewareParsedIsTheMiddlewares(t *testing.T) {
 	files, r := testkit.TempFiles(t), testkit.Upload(t, "/")
 	require.NoError(t, r.ParseMultipartForm(1))

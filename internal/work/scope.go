@@ -72,6 +72,13 @@ func (s *Scope) Begin() { s.enter(&s.own) }
 // End undoes Begin.
 func (s *Scope) End() { s.leave(&s.own) }
 
+// Idle reports whether nothing runs under s.
+func (s *Scope) Idle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.running.Len() == 0
+}
+
 // Close is called once the work has been told to stop, and reports whether any
 // of it still runs. A call whose context is still live was detached on purpose,
 // perhaps for ever, and does not count.
@@ -90,9 +97,7 @@ func (s *Scope) Close() (busy bool) {
 			s.leave(n)
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.running.Len() > 0
+	return !s.Idle()
 }
 
 // WhenIdle calls then once the work that Close found has returned. It may be called once.
