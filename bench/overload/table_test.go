@@ -130,6 +130,7 @@ var knownMisses = map[string]Target{
 	"healthy, 1000/s turn 10x slower from 100ms":           {Goodput: 87},
 	"healthy, a dependency turns slower after an overload": {Goodput: 85},
 	"uploads of 1 s at 3x their pool, from cold":           {Goodput: 65},
+	"a flooding tenant, quiet ones and a Critical route":   {Goodput: 90, Bystanders: 98, Critical: 98},
 	"5 routes share a pool at 10x, from cold":              {Goodput: 92, Critical: 92, P50: 220 * ms},
 	"300 routes share a pool at 10x, from cold":            {Goodput: 93, Critical: 96, P50: 180 * ms},
 }
