@@ -50,10 +50,14 @@ func (b *Bank) call(ctx context.Context, account string, d time.Duration) error 
 			return err
 		}
 	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-		return ctx.Err()
+	// In a synctest bubble, Go 1.26's race detector can crash when several goroutines
+	// receive from timers that have already expired.
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	if n, _ := strconv.Atoi(account); (n < 1 || n > accounts) && account != "slow" && account != "stuck" {
 		return service.ErrNoAccount
