@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/asynckit/asynckit => ../..
 
 require (
-	github.com/asynckit/asynckit v0.0.0-20270104174556-a49680093bdc
+	github.com/asynckit/asynckit v0.0.0-20270104195708-85ca9190936c
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sys v0.48.0

@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/asynckit/asynckit => ../..
 
 require (
-	github.com/asynckit/asynckit v0.0.0-20270104174556-a49680093bdc
+	github.com/asynckit/asynckit v0.0.0-20270104195708-85ca9190936c
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.3
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c

@@ -6,7 +6,7 @@ replace github.com/asynckit/asynckit => ../..
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/asynckit/asynckit v0.0.0-20270104174556-a49680093bdc
+	github.com/asynckit/asynckit v0.0.0-20270104195708-85ca9190936c
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.72.0
 	go.opentelemetry.io/otel v1.48.0

@@ -7,7 +7,7 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/rivertype v0.51.2
-	github.com/asynckit/asynckit v0.0.0-20270104174556-a49680093bdc
+	github.com/asynckit/asynckit v0.0.0-20270104195708-85ca9190936c
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )
