@@ -43,7 +43,7 @@ bench:
 
 MINUTES := 10
 
-# Every suite, again and again with new seeds; then a long Kafka run and the soaks.
+# Every module but bench, again and again with new seeds; then a long Kafka run and the soaks.
 stress:
 	scripts/stress $(MINUTES) $(filter-out bench,$(MODULES))
 	go -C contrib/kafka test -race -count=1 -timeout=30m -run=^TestChaos$$ . -chaos=100
